@@ -1,0 +1,11 @@
+"""Pharmacokinetic and pharmacodynamic modelling.
+
+The public names are listed in ``__init__.pyi``. Each is imported on first use, so a script pays
+only for the libraries that it needs.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

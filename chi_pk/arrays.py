@@ -1,0 +1,25 @@
+"""Type aliases, and index arithmetic for arrays that hold subjects end to end."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+
+def starts_of(counts: "Indices | list[int]") -> Indices:
+    """Where each of consecutive runs starts, followed by their total length."""
+    starts = np.zeros(len(counts) + 1, dtype=np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def positions_of(starts: Indices, runs: Indices) -> Indices:
+    """The positions of the chosen runs' members, run after run."""
+    counts = starts[runs + 1] - starts[runs]
+    packed = starts_of(counts)
+    return np.arange(packed[-1]) + np.repeat(starts[runs] - packed[:-1], counts)

@@ -1,0 +1,1 @@
+"""Event tables: read, check, order and pack into arrays."""

@@ -1,0 +1,135 @@
+"""What happens to each subject and when, as the arrays that a simulator reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from chi_pk.arrays import Array, Indices, Mask, positions_of, starts_of
+
+SAMPLE, DOSE, OTHER, RESET, RESET_AND_DOSE = range(5)  # NONMEM's EVID
+MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0  # NONMEM's RATE
+MAX_DOSES = 10_000_000  # for one dose record, its repeats included
+
+# The kernel reads this layout as `struct dose`.
+DOSE_FIELDS = np.dtype(
+    [
+        ("amount", "f8"),
+        ("rate", "f8"),  # 0, a rate, MODELLED_RATE or MODELLED_DURATION
+        ("duration", "f8"),  # above 0 only where the rate is 0
+        ("interval", "f8"),
+        ("repeats", "f8"),  # ADDL; infinity repeats for ever
+        ("state", "i4"),  # from 0
+        ("steady", "i4"),  # 0, 1 or 2
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """The checked records of some subjects, end to end, each subject's in the order they act.
+
+    Every subject has at least one record, and its system starts at the first.
+    """
+
+    ids: Sequence[Any]
+    starts: Indices  # (n_subjects + 1,) each subject's first record
+    time: Array  # (n_records,)
+    evid: NDArray[np.int8]  # (n_records,)
+    doses: NDArray[np.void]  # DOSE_FIELDS, one for each DOSE or RESET_AND_DOSE record
+    outputs: Indices  # for each SAMPLE record, the index of the output that it measures
+    covariates: Array = field(default_factory=lambda: np.empty((0, 0)))  # (n_records, n) or empty
+    locf: bool = False  # between records the earlier one's covariates hold, not the later one's
+
+    @classmethod
+    def from_time_zero(
+        cls,
+        times: ArrayLike,
+        outputs: ArrayLike = 0,
+        dose_times: ArrayLike = (),
+        doses: NDArray[np.void] | None = None,
+        label: Any = None,
+    ) -> "Schedule":
+        """One subject who starts at time 0. The sample times must be sorted and not negative.
+
+        A sample at the time of a dose comes before it.
+        """
+        samples, given = np.asarray(times, dtype=float), np.asarray(dose_times, dtype=float)
+        time = np.concatenate([[0.0], samples, given])
+        evid = np.repeat(np.array([OTHER, SAMPLE, DOSE], np.int8), [1, len(samples), len(given)])
+        order = np.argsort(time, kind="stable")
+        doses = np.empty(0, DOSE_FIELDS) if doses is None else doses
+        return cls(
+            [label],
+            np.array([0, len(time)], dtype=np.int64),
+            time[order],
+            evid[order],
+            doses[np.argsort(given, kind="stable")],
+            np.full(len(samples), outputs, dtype=np.int64),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Schedule"]) -> "Schedule":
+        """The subjects of all parts, in order."""
+        return cls(
+            [label for part in parts for label in part.ids],
+            starts_of(np.concatenate([np.diff(part.starts) for part in parts])),
+            np.concatenate([part.time for part in parts]),
+            np.concatenate([part.evid for part in parts]),
+            np.concatenate([part.doses for part in parts]),
+            np.concatenate([part.outputs for part in parts]),
+            np.concatenate([part.covariates for part in parts]),
+            parts[0].locf,
+        )
+
+    def select(self, subjects: ArrayLike) -> "Schedule":
+        """The subjects at these positions, which may repeat."""
+        chosen = np.asarray(subjects, dtype=np.int64)
+        records = positions_of(self.starts, chosen)
+        return Schedule(
+            [self.ids[subject] for subject in chosen],
+            starts_of(np.diff(self.starts)[chosen]),
+            self.time[records],
+            self.evid[records],
+            self.doses[positions_of(self.dose_starts, chosen)],
+            self.outputs[positions_of(self.sample_starts, chosen)],
+            self.covariates[records] if self.covariates.size else self.covariates,
+            self.locf,
+        )
+
+    @property
+    def n_subjects(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def n_samples(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def is_dose(self) -> Mask:
+        return (self.evid == DOSE) | (self.evid == RESET_AND_DOSE)
+
+    @cached_property
+    def sample_starts(self) -> Indices:
+        """``(n_subjects + 1,)``: each subject's first sample among all samples."""
+        return self._starts_among(self.evid == SAMPLE)
+
+    @cached_property
+    def dose_starts(self) -> Indices:
+        """``(n_subjects + 1,)``: each subject's first entry in ``doses``."""
+        return self._starts_among(self.is_dose)
+
+    @cached_property
+    def sample_subjects(self) -> Indices:
+        """The position of each sample's subject."""
+        return np.repeat(np.arange(self.n_subjects), np.diff(self.sample_starts))
+
+    @cached_property
+    def sample_times(self) -> Array:
+        return self.time[self.evid == SAMPLE]
+
+    def _starts_among(self, chosen: Mask) -> Indices:
+        return np.searchsorted(np.flatnonzero(chosen), self.starts)

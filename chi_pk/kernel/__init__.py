@@ -1,0 +1,1 @@
+"""Write C from a description, then compile, cache and call it."""

@@ -1,0 +1,1 @@
+"""The models and data sets that ship with the package."""

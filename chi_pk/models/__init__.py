@@ -1,0 +1,1 @@
+"""The parts that compose into densities."""

@@ -1,0 +1,1 @@
+"""Mechanistic models: from parameters and doses to outputs."""

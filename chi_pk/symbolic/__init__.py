@@ -1,0 +1,1 @@
+"""Equations, SBML and mmt files as one description, and its derivatives."""

@@ -1,0 +1,159 @@
+"""The one description of a model, whichever language it was written in."""
+
+import graphlib
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import myokit
+
+from chi_pk.symbolic.expressions import TIME, Expression, from_plain, names_in, to_plain
+
+MAX_STATES = 1000
+DOSE_MODIFIERS = ("lag", "bioavailability", "rate", "duration")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A value that the user gives. One that holds a state's start value is labelled as the state."""
+
+    label: str
+    default: float = math.nan
+
+
+@dataclass(frozen=True)
+class State:
+    """A variable with a derivative. A state named in ``initial`` stands for its own start value."""
+
+    derivative: Expression
+    initial: Expression = field(default_factory=lambda: myokit.Number(0))
+    modifiers: Mapping[str, Expression] = field(default_factory=dict)  # among DOSE_MODIFIERS
+
+
+@dataclass(frozen=True)
+class Event:
+    """Assigns to states when its trigger turns from false to true, as an SBML event does."""
+
+    name: str
+    trigger: Expression  # a condition
+    assignments: Mapping[str, Expression]
+    initially_true: bool = True  # the trigger's value just before the start
+    persistent: bool = True  # it fires even if a simultaneous event has undone its trigger
+    values_from_trigger_time: bool = True  # else from after the simultaneous events before it
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """Equations as Myokit expressions over the keys of the first four fields, and ``TIME``.
+
+    It is checked when made and never changed, so models share it freely.
+    """
+
+    states: Mapping[str, State]  # in the order of CMT
+    parameters: Mapping[str, Parameter]  # in the order of the user's vector
+    derived: Mapping[str, Expression] = field(default_factory=dict)  # in any order
+    covariates: tuple[str, ...] = ()
+    events: tuple[Event, ...] = ()  # simultaneous ones fire in this order
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names for outputs: SBML ids
+    units: Mapping[str, str] = field(default_factory=dict)  # Myokit's text, by key or TIME
+
+    def __post_init__(self) -> None:
+        if len(self.states) > MAX_STATES:
+            raise ValueError(f"The model has {len(self.states)} states; the limit is {MAX_STATES}.")
+        known = {TIME}
+        for name in (*self.states, *self.parameters, *self.derived, *self.covariates):
+            if name in known:
+                raise ValueError(f"The model defines {name!r} twice.")
+            known.add(name)
+        unknown = {name for tree in self.expressions() for name in names_in(tree)} - known
+        if unknown:
+            raise ValueError(f"The model uses {min(unknown)!r} but does not define it.")
+        self.start_order  # noqa: B018 (raises on a cycle)
+
+    def expressions(self) -> Iterator[Expression]:
+        """Every equation's right-hand side."""
+        yield from self.derived.values()
+        for state in self.states.values():
+            yield from (state.derivative, state.initial, *state.modifiers.values())
+        for event in self.events:
+            yield from (event.trigger, *event.assignments.values())
+
+    def mapped(self, change: Callable[[Expression], Expression]) -> dict[str, Any]:
+        """The fields that hold expressions, with each one changed; for ``dataclasses.replace``."""
+
+        def each(trees: Mapping[str, Expression]) -> dict[str, Expression]:
+            return {name: change(tree) for name, tree in trees.items()}
+
+        return {
+            "derived": each(self.derived),
+            "states": {
+                name: State(change(state.derivative), change(state.initial), each(state.modifiers))
+                for name, state in self.states.items()
+            },
+            "events": tuple(
+                replace(event, trigger=change(event.trigger), assignments=each(event.assignments))
+                for event in self.events
+            ),
+        }
+
+    @cached_property
+    def start_order(self) -> tuple[str, ...]:
+        """States and derived variables, each after all that its start value depends on."""
+        formulas = {**{name: state.initial for name, state in self.states.items()}, **self.derived}
+        needs = {
+            name: sorted(used for used in names_in(tree) if used in formulas)
+            for name, tree in formulas.items()
+        }
+        try:
+            return tuple(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            raise CircularDefinitionError(error.args[1]) from None
+
+    @cached_property
+    def json(self) -> str:
+        """All of the description as text. Equal text means an equal model."""
+        return json.dumps(
+            {name: getattr(self, name) for name in self.__dataclass_fields__},
+            default=lambda part: to_plain(part) if isinstance(part, Expression) else vars(part),
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> "Description":
+        plain = json.loads(text)
+
+        def trees(plains: Mapping[str, Any]) -> dict[str, Expression]:
+            return {name: from_plain(tree) for name, tree in plains.items()}
+
+        def state(derivative: Any, initial: Any, modifiers: Any) -> State:
+            return State(from_plain(derivative), from_plain(initial), trees(modifiers))
+
+        def event(name: str, trigger: Any, assignments: Any, **flags: bool) -> Event:
+            return Event(name, from_plain(trigger), trees(assignments), **flags)
+
+        return cls(
+            {name: state(**fields) for name, fields in plain["states"].items()},
+            {name: Parameter(**fields) for name, fields in plain["parameters"].items()},
+            trees(plain["derived"]),
+            tuple(plain["covariates"]),
+            tuple(event(**fields) for fields in plain["events"]),
+            plain["aliases"],
+            plain["units"],
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Description.from_json, (self.json,)  # Myokit's expressions do not pickle.
+
+    def __deepcopy__(self, memo: dict) -> "Description":
+        return self
+
+
+class CircularDefinitionError(ValueError):
+    """Variables that are defined by each other."""
+
+    def __init__(self, cycle: list[str]):
+        self.cycle = cycle
+        shown = cycle if len(cycle) < 10 else [*cycle[:8], "...", cycle[-1]]
+        super().__init__(f"{cycle[0]} is defined by itself: {' <- '.join(shown[::-1])}.")

@@ -1,0 +1,103 @@
+"""Myokit's expression trees, with the nodes and helpers that Myokit lacks.
+
+A ``myokit.Name`` here holds a string, as Myokit allows for names outside a ``myokit.Model``.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import myokit
+
+Expression: TypeAlias = myokit.Expression
+
+TIME = "<time>"  # No model language can spell this name.
+
+
+class Tanh(myokit.Function):
+    _fname = "tanh"
+
+
+class Expit(myokit.Function):
+    _fname = "expit"
+
+
+class Min(myokit.Function):
+    _fname, _nargs = "min", (2,)
+
+
+class Max(myokit.Function):
+    _fname, _nargs = "max", (2,)
+
+
+class AtStart(myokit.Function):
+    """The value that its operand has at time 0, with the states at their start values."""
+
+    _fname = "at_start"
+
+
+# Every operator that a description may hold. `Log` is natural, with one operand.
+OPERATORS: dict[str, type] = {
+    node.__name__: node
+    for node in (
+        *(myokit.PrefixMinus, myokit.Plus, myokit.Minus, myokit.Multiply, myokit.Divide),
+        *(myokit.Power, myokit.Sqrt, myokit.Exp, myokit.Log, myokit.Log10, myokit.Abs),
+        *(myokit.Sin, myokit.Cos, myokit.Tan, myokit.ASin, myokit.ACos, myokit.ATan),
+        *(myokit.Floor, myokit.Ceil, myokit.If, myokit.Not, myokit.And, myokit.Or),
+        *(myokit.Equal, myokit.NotEqual, myokit.More, myokit.Less),
+        *(myokit.MoreEqual, myokit.LessEqual, Tanh, Expit, Min, Max, AtStart),
+    )
+}
+
+
+def as_number(expression: Expression) -> Expression:
+    """A condition as 0 or 1. A number stays as it is."""
+    if isinstance(expression, myokit.Condition):
+        return myokit.If(expression, myokit.Number(1), myokit.Number(0))
+    return expression
+
+
+def as_condition(expression: Expression) -> Expression:
+    """A number as the condition that it is not 0. A condition stays as it is."""
+    if isinstance(expression, myokit.Condition):
+        return expression
+    return myokit.NotEqual(expression, myokit.Number(0))
+
+
+def balanced(operator: Callable[..., Expression], operands: Sequence[Expression]) -> Expression:
+    """Join operands by an associative operator, in a tree too shallow to exhaust the stack."""
+    if len(operands) == 1:
+        return operands[0]
+    middle = (len(operands) + 1) // 2
+    return operator(balanced(operator, operands[:middle]), balanced(operator, operands[middle:]))
+
+
+def names_in(expression: Expression) -> Iterator[str]:
+    """The names that an expression uses, in no fixed order."""
+    return (name.var() for name in expression.references())
+
+
+def substituted(expression: Expression, values: Mapping[str, Expression]) -> Expression:
+    """The expression with some names replaced."""
+    if isinstance(expression, myokit.Name):
+        return values.get(expression.var(), expression)
+    if isinstance(expression, myokit.Number):
+        return expression
+    return type(expression)(*(substituted(operand, values) for operand in expression))
+
+
+def to_plain(expression: Expression) -> Any:
+    """The tree as JSON can hold it: a number, a name, or ``[operator, *operands]``."""
+    if isinstance(expression, myokit.Name):
+        return expression.var()
+    if isinstance(expression, myokit.Number):
+        return float(expression.eval())
+    return [type(expression).__name__, *map(to_plain, expression)]
+
+
+def from_plain(plain: Any) -> Expression:
+    """The inverse of ``to_plain``."""
+    if isinstance(plain, str):
+        return myokit.Name(plain)
+    if isinstance(plain, list):
+        return OPERATORS[plain[0]](*map(from_plain, plain[1:]))
+    return myokit.Number(plain)

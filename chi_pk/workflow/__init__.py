@@ -1,0 +1,1 @@
+"""The problem controller, storage and the command line."""

@@ -1,0 +1,1 @@
+"""Model and data files, read through chi_pk.library."""
