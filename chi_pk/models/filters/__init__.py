@@ -1,1 +1,21 @@
-"""Population filters."""
+"""Population filters: densities of snapshot data, estimated from simulated individuals."""
+
+from chi_pk.models.filters.base import PopulationFilter
+from chi_pk.models.filters.composed import ComposedPopulationFilter
+from chi_pk.models.filters.mixtures import (
+    GaussianFilter,
+    GaussianKDEFilter,
+    GaussianMixtureFilter,
+    LogNormalFilter,
+    LogNormalKDEFilter,
+)
+
+__all__ = [
+    "ComposedPopulationFilter",
+    "GaussianFilter",
+    "GaussianKDEFilter",
+    "GaussianMixtureFilter",
+    "LogNormalFilter",
+    "LogNormalKDEFilter",
+    "PopulationFilter",
+]

@@ -1,0 +1,121 @@
+"""PINTS's MCMC samplers, driven by ask and tell so that all chains are scored as one batch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pints
+from tqdm import tqdm
+
+from chi_pk.arrays import Array
+from chi_pk.densities.base import BatchDensity
+from chi_pk.densities.search import SearchDensity
+from chi_pk.models.seeding import seeded_global_state
+
+INITIAL_PHASE = 200  # iterations before an adaptive sampler starts to adapt, as in PINTS
+LOG_INTERVAL = 100
+
+Scorer = Callable[[Any], Any]
+
+
+class PintsChains(NamedTuple):
+    draws: Array  # (n_chains, n_iterations, n_parameters), in the model's space
+    divergent: list[list[int]] | None  # each chain's iterations, for Hamiltonian MC and NUTS
+
+
+def run_pints_chains(
+    density: BatchDensity,
+    method: Any,
+    starts: Array,
+    n_iterations: int,
+    rng: np.random.Generator,
+    transform: Any = None,
+    hyperparameters: Sequence[Any] | None = None,
+    log_to_screen: bool = False,
+) -> PintsChains:
+    """Run a chain of the ``pints.MCMCSampler`` class ``method`` from each row of ``starts``.
+
+    Nothing is discarded, and draw 0 is the starting point.
+    """
+    n_iterations = int(n_iterations)
+    if n_iterations < 1:
+        raise ValueError(f"The number of iterations must be at least 1, not {n_iterations}.")
+    search = SearchDensity(density, transform, change_of_volume=True)
+    points = search.to_search(starts)
+    draws = np.empty((len(points), n_iterations, points.shape[1]))
+    with seeded_global_state(rng), np.errstate(all="ignore"):
+        separate = issubclass(method, pints.SingleChainMCMC)
+        samplers = [method(x) for x in points] if separate else [method(len(points), points)]
+        if hyperparameters is not None:
+            for sampler in samplers:
+                sampler.set_hyper_parameters(hyperparameters)
+        score = _scorer(search, samplers[0].needs_sensitivities())
+        if samplers[0].needs_sensitivities() and not density._differentiable:
+            raise ValueError(
+                f"{method.__name__} needs gradients, which this posterior does not give. "
+                "Choose a sampler that needs none, such as pints.HaarioBardenetACMC."
+            )
+        _check_starts(search.evaluate_batch(points), starts)
+        _set_initial_phase(samplers, True)
+        iterations = (_separate_chains if separate else _joint_chains)(samplers, score, draws)
+        hidden = True if log_to_screen else None
+        for done in tqdm(iterations, "Sampling", n_iterations, leave=False, disable=hidden):
+            if done == INITIAL_PHASE:
+                _set_initial_phase(samplers, False)
+            if log_to_screen and (done % LOG_INTERVAL == 0 or done in (1, n_iterations)):
+                scores = density.evaluate_batch(search.to_model(draws[:, done - 1]))
+                print(f"Iteration {done}, log-posterior by chain: {scores}")
+        draws = search.to_model(draws.reshape(-1, draws.shape[2])).reshape(draws.shape)
+    if not issubclass(method, pints.HamiltonianMCMC | pints.NoUTurnMCMC):
+        return PintsChains(draws, None)
+    return PintsChains(draws, [list(map(int, each.divergent_iterations())) for each in samplers])
+
+
+def _scorer(search: SearchDensity, with_gradients: bool) -> Scorer:
+    """From the points that samplers ask for to what they want to be told."""
+    if with_gradients:
+        return lambda asked: list(zip(*search.evaluateS1_batch(np.array(asked)), strict=True))
+    return lambda asked: search.evaluate_batch(np.array(asked)).tolist()
+
+
+def _check_starts(scores: Array, starts: Array) -> None:
+    for chain in np.flatnonzero(~np.isfinite(scores)):
+        raise ValueError(
+            f"Chain {chain} cannot start: the log-posterior is {scores[chain]} at {starts[chain]}, "
+            "which was drawn from the prior. Keep the prior to values that the model allows."
+        )
+
+
+def _set_initial_phase(samplers: list[Any], initial: bool) -> None:
+    for sampler in samplers:
+        if sampler.needs_initial_phase():
+            sampler.set_initial_phase(initial)
+
+
+def _separate_chains(samplers: list[Any], score: Scorer, draws: Array) -> Iterator[int]:
+    """Fill ``draws`` from a sampler a chain, and yield each count that all chains have reached.
+
+    A sampler may need several points for one draw, so the chains drift out of step.
+    """
+    n_iterations = draws.shape[1]
+    counts = [0] * len(samplers)
+    for goal in range(1, n_iterations + 1):
+        while min(counts) < goal:
+            active = [chain for chain, count in enumerate(counts) if count < n_iterations]
+            answers = score([samplers[chain].ask() for chain in active])
+            for chain, answer in zip(active, answers, strict=True):
+                reply = samplers[chain].tell(answer)
+                if reply is not None:
+                    draws[chain, counts[chain]] = reply[0]
+                    counts[chain] += 1
+        yield goal
+
+
+def _joint_chains(samplers: list[Any], score: Scorer, draws: Array) -> Iterator[int]:
+    """The same for one sampler that owns all chains."""
+    for iteration in range(draws.shape[1]):
+        reply = None
+        while reply is None:
+            reply = samplers[0].tell(score(samplers[0].ask()))
+        draws[:, iteration] = reply[0]
+        yield iteration + 1
