@@ -1,4 +1,4 @@
-"""The look that all figures share, and the rules that keep users' data private and their text text."""
+"""The look that all figures share, and what keeps them safe to show users' data and text."""
 
 import functools
 import html

@@ -1,0 +1,69 @@
+"""What a library model's SBML file says about it, beside its equations."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from chi_pk.library.files import folder, look_up
+
+KINDS = ("pk", "pd", "pkpd")  # the folders
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model's notes, and how it is meant to be used."""
+
+    name: str
+    kind: str
+    title: str
+    description: str
+    reference: str
+    time_unit: str
+    route: str | None  # the state that doses enter
+    input: str | None  # the parameter that a PK model's concentration replaces
+    outputs: tuple[str, ...]
+    legend: dict[str, tuple[str, str]]  # the unit and meaning of each variable
+
+
+@functools.cache
+def model_paths() -> dict[str, Path]:
+    """Every model's file, by name."""
+    return {path.stem: path for kind in KINDS for path in sorted((folder() / kind).glob("*.xml"))}
+
+
+@functools.cache
+def read_entry(name: str) -> Entry:
+    """Read a model's file without building the model."""
+    path = look_up(name, model_paths(), "model")
+    model = ElementTree.parse(path).getroot()[0]
+
+    def all_of(tag: str) -> list[dict[str, str]]:
+        return [element.attrib for element in model.iterfind(f".//{{*}}{tag}")]
+
+    def note(role: str) -> str:
+        return " ".join(model.findtext(f".//{{*}}p[@class='{role}']", "").split())
+
+    units = {"dimensionless": "1"} | {unit["id"]: unit["name"] for unit in all_of("unitDefinition")}
+    legend = {}
+    for tag, pattern in (("parameter", "global.{}"), ("compartment", "{}.size")):
+        for part in all_of(tag):
+            legend[pattern.format(part["id"])] = units[part["units"]], part["name"]
+    for species in all_of("species"):
+        stem, amount = "{compartment}.{id}".format(**species), units[species["substanceUnits"]]
+        volume, _ = legend[species["compartment"] + ".size"]
+        legend[stem + "_amount"] = amount, species["name"]
+        legend[stem + "_concentration"] = f"{amount}/{volume}", species["name"]
+    (use,) = all_of("library")
+    return Entry(
+        name=name,
+        kind=path.parent.name,
+        title=model.attrib["name"],
+        description=note("description"),
+        reference=note("reference"),
+        time_unit=units[model.attrib["timeUnits"]],
+        route=use.get("route"),
+        input=use.get("input"),
+        outputs=tuple(use["outputs"].split()),
+        legend=legend,
+    )

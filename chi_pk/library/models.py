@@ -1,0 +1,52 @@
+"""The models that ship with the package."""
+
+from __future__ import annotations
+
+import builtins
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chi_pk.library.entry import KINDS, model_paths, read_entry
+from chi_pk.library.files import look_up
+
+if TYPE_CHECKING:
+    from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
+
+
+class ModelLibrary:
+    """Standard PK and PD models. Each call returns a new model."""
+
+    def list(self, kind: str | None = None) -> builtins.list[str]:
+        """The names of all models, or of those of one kind: ``"pk"``, ``"pd"`` or ``"pkpd"``."""
+        if kind is not None and kind not in KINDS:
+            raise ValueError(f"The kind must be one of {KINDS}, not {kind!r}.")
+        return [name for name, path in model_paths().items() if kind in (None, path.parent.name)]
+
+    def path(self, name: str) -> Path:
+        """A model's SBML file."""
+        return look_up(name, model_paths(), "model")
+
+    def one_compartment_pk_model(self) -> PKPDModel:
+        """dA/dt = −k A, with the concentration A / V as output. No route is set."""
+        return self._load("one_compartment_pk_model")
+
+    def tumour_growth_inhibition_model_koch(self) -> SBMLModel:
+        """dT/dt = 2 λ0 λ1 T / (2 λ0 T + λ1) − κ C T, at a constant concentration C."""
+        return self._load("tumour_growth_inhibition_model_koch")
+
+    def tumour_growth_inhibition_model_koch_reparametrised(self) -> SBMLModel:
+        """dT/dt = λ Tc T / (T + Tc) − κ C T, at a constant concentration C."""
+        return self._load("tumour_growth_inhibition_model_koch_reparametrised")
+
+    def erlotinib_tumour_growth_inhibition_model(self) -> PKPDModel:
+        """The one-compartment model driving Koch's reparametrised one. No route is set."""
+        return self._load("erlotinib_tumour_growth_inhibition_model")
+
+    def _load(self, name: str) -> Any:
+        """A model with its outputs set: a ``PKPDModel`` if it takes doses."""
+        from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
+
+        entry = read_entry(name)
+        model = (PKPDModel if entry.route else SBMLModel)(self.path(name))
+        model.set_outputs(entry.outputs)
+        return model

@@ -1,0 +1,112 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<sbml xmlns="http://www.sbml.org/sbml/level3/version2/core"
+      xmlns:sbml="http://www.sbml.org/sbml/level3/version2/core" level="3" version="2">
+  <model id="one_compartment_first_order" name="One compartment, first-order absorption"
+         timeUnits="hour" substanceUnits="mg" extentUnits="mg" volumeUnits="L">
+    <notes>
+      <body xmlns="http://www.w3.org/1999/xhtml">
+        <p class="description">
+          Drug is cleared from one well-mixed compartment. Oral or other extravascular doses enter
+          a depot and are absorbed at a first-order rate. Bioavailability is 1, so clearances and
+          volumes are apparent ones (CL/F, V/F).
+        </p>
+        <p class="reference">
+          Gibaldi M, Perrier D (1982). Pharmacokinetics, 2nd edition. Marcel Dekker, New York.
+        </p>
+      </body>
+    </notes>
+    <annotation>
+      <library xmlns="urn:chi-pk:library" route="depot.drug_depot_amount" outputs="central.drug_concentration"/>
+    </annotation>
+    <listOfUnitDefinitions>
+      <unitDefinition id="L" name="L">
+        <listOfUnits>
+          <unit kind="litre" exponent="1" scale="0" multiplier="1"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="hour" name="h">
+        <listOfUnits>
+          <unit kind="second" exponent="1" scale="0" multiplier="3600"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="mg" name="mg">
+        <listOfUnits>
+          <unit kind="gram" exponent="1" scale="-3" multiplier="1"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="per_hour" name="1/h">
+        <listOfUnits>
+          <unit kind="second" exponent="-1" scale="0" multiplier="3600"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="L_per_hour" name="L/h">
+        <listOfUnits>
+          <unit kind="litre" exponent="1" scale="0" multiplier="1"/>
+          <unit kind="second" exponent="-1" scale="0" multiplier="3600"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="mg_per_L" name="mg/L">
+        <listOfUnits>
+          <unit kind="gram" exponent="1" scale="-3" multiplier="1"/>
+          <unit kind="litre" exponent="-1" scale="0" multiplier="1"/>
+        </listOfUnits>
+      </unitDefinition>
+    </listOfUnitDefinitions>
+    <listOfCompartments>
+      <compartment id="depot" name="Site of administration" units="L" spatialDimensions="3" constant="true"/>
+      <compartment id="central" name="Central volume" size="30" units="L" spatialDimensions="3" constant="true"/>
+    </listOfCompartments>
+    <listOfSpecies>
+      <species id="drug_depot" name="Drug at the site of administration" compartment="depot"
+               substanceUnits="mg" hasOnlySubstanceUnits="true" boundaryCondition="false" constant="false"/>
+      <species id="drug" name="Drug in the central compartment" compartment="central"
+               substanceUnits="mg" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
+    </listOfSpecies>
+    <listOfParameters>
+      <parameter id="absorption_rate" name="First-order absorption rate constant" value="1" units="per_hour" constant="true"/>
+      <parameter id="clearance" name="Elimination clearance" value="3" units="L_per_hour" constant="true"/>
+    </listOfParameters>
+    <listOfInitialAssignments>
+      <initialAssignment symbol="depot">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="L">1</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug_depot">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg">0</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg_per_L">0</cn>
+        </math>
+      </initialAssignment>
+    </listOfInitialAssignments>
+    <listOfReactions>
+      <reaction id="absorption" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug_depot" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <listOfProducts>
+          <speciesReference species="drug" stoichiometry="1" constant="true"/>
+        </listOfProducts>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>absorption_rate</ci><ci>drug_depot</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+      <reaction id="elimination" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>clearance</ci><ci>drug</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+    </listOfReactions>
+  </model>
+</sbml>

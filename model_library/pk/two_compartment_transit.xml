@@ -1,0 +1,229 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<sbml xmlns="http://www.sbml.org/sbml/level3/version2/core"
+      xmlns:sbml="http://www.sbml.org/sbml/level3/version2/core" level="3" version="2">
+  <model id="two_compartment_transit" name="Two compartments, transit absorption"
+         timeUnits="hour" substanceUnits="mg" extentUnits="mg" volumeUnits="L">
+    <notes>
+      <body xmlns="http://www.w3.org/1999/xhtml">
+        <p class="description">
+          Drug is cleared from a central compartment, which exchanges with a peripheral one. Oral
+          doses pass from a depot through three transit compartments, which delay them, to a site
+          from which they are absorbed at a first-order rate. Bioavailability is 1, so clearances
+          and volumes are apparent ones (CL/F, V/F).
+        </p>
+        <p class="reference">
+          Savic RM, Jonker DM, Kerbusch T, Karlsson MO (2007). Implementation of a transit
+          compartment model for describing drug absorption in pharmacokinetic studies. J
+          Pharmacokinet Pharmacodyn 34:711-726.
+        </p>
+      </body>
+    </notes>
+    <annotation>
+      <library xmlns="urn:chi-pk:library" route="depot.drug_depot_amount" outputs="central.drug_concentration"/>
+    </annotation>
+    <listOfUnitDefinitions>
+      <unitDefinition id="L" name="L">
+        <listOfUnits>
+          <unit kind="litre" exponent="1" scale="0" multiplier="1"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="hour" name="h">
+        <listOfUnits>
+          <unit kind="second" exponent="1" scale="0" multiplier="3600"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="mg" name="mg">
+        <listOfUnits>
+          <unit kind="gram" exponent="1" scale="-3" multiplier="1"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="per_hour" name="1/h">
+        <listOfUnits>
+          <unit kind="second" exponent="-1" scale="0" multiplier="3600"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="L_per_hour" name="L/h">
+        <listOfUnits>
+          <unit kind="litre" exponent="1" scale="0" multiplier="1"/>
+          <unit kind="second" exponent="-1" scale="0" multiplier="3600"/>
+        </listOfUnits>
+      </unitDefinition>
+      <unitDefinition id="mg_per_L" name="mg/L">
+        <listOfUnits>
+          <unit kind="gram" exponent="1" scale="-3" multiplier="1"/>
+          <unit kind="litre" exponent="-1" scale="0" multiplier="1"/>
+        </listOfUnits>
+      </unitDefinition>
+    </listOfUnitDefinitions>
+    <listOfCompartments>
+      <compartment id="depot" name="Site of administration" units="L" spatialDimensions="3" constant="true"/>
+      <compartment id="central" name="Central volume" size="30" units="L" spatialDimensions="3" constant="true"/>
+      <compartment id="peripheral" name="Volume of the peripheral compartment" size="60" units="L" spatialDimensions="3" constant="true"/>
+    </listOfCompartments>
+    <listOfSpecies>
+      <species id="drug_depot" name="Drug at the site of administration" compartment="depot"
+               substanceUnits="mg" hasOnlySubstanceUnits="true" boundaryCondition="false" constant="false"/>
+      <species id="drug_transit_1" name="Drug in transit compartment 1" compartment="depot"
+               substanceUnits="mg" hasOnlySubstanceUnits="true" boundaryCondition="false" constant="false"/>
+      <species id="drug_transit_2" name="Drug in transit compartment 2" compartment="depot"
+               substanceUnits="mg" hasOnlySubstanceUnits="true" boundaryCondition="false" constant="false"/>
+      <species id="drug_transit_3" name="Drug in transit compartment 3" compartment="depot"
+               substanceUnits="mg" hasOnlySubstanceUnits="true" boundaryCondition="false" constant="false"/>
+      <species id="drug_absorbable" name="Drug at the site of absorption" compartment="depot"
+               substanceUnits="mg" hasOnlySubstanceUnits="true" boundaryCondition="false" constant="false"/>
+      <species id="drug" name="Drug in the central compartment" compartment="central"
+               substanceUnits="mg" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
+      <species id="drug_peripheral" name="Drug in the peripheral compartment" compartment="peripheral"
+               substanceUnits="mg" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
+    </listOfSpecies>
+    <listOfParameters>
+      <parameter id="absorption_rate" name="First-order absorption rate constant" value="1" units="per_hour" constant="true"/>
+      <parameter id="mean_transit_time" name="Mean time to reach the site of absorption" value="1" units="hour" constant="true"/>
+      <parameter id="transit_rate" name="Transit rate constant" units="per_hour" constant="false"/>
+      <parameter id="clearance" name="Elimination clearance" value="3" units="L_per_hour" constant="true"/>
+      <parameter id="distribution_clearance" name="Clearance between the central and the peripheral compartment" value="5" units="L_per_hour" constant="true"/>
+    </listOfParameters>
+    <listOfInitialAssignments>
+      <initialAssignment symbol="depot">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="L">1</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug_depot">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg">0</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug_transit_1">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg">0</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug_transit_2">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg">0</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug_transit_3">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg">0</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug_absorbable">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg">0</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg_per_L">0</cn>
+        </math>
+      </initialAssignment>
+      <initialAssignment symbol="drug_peripheral">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <cn sbml:units="mg_per_L">0</cn>
+        </math>
+      </initialAssignment>
+    </listOfInitialAssignments>
+    <listOfRules>
+      <assignmentRule variable="transit_rate">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <apply><divide/><cn sbml:units="dimensionless">4</cn><ci>mean_transit_time</ci></apply>
+        </math>
+      </assignmentRule>
+    </listOfRules>
+    <listOfReactions>
+      <reaction id="transit_1" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug_depot" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <listOfProducts>
+          <speciesReference species="drug_transit_1" stoichiometry="1" constant="true"/>
+        </listOfProducts>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>transit_rate</ci><ci>drug_depot</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+      <reaction id="transit_2" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug_transit_1" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <listOfProducts>
+          <speciesReference species="drug_transit_2" stoichiometry="1" constant="true"/>
+        </listOfProducts>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>transit_rate</ci><ci>drug_transit_1</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+      <reaction id="transit_3" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug_transit_2" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <listOfProducts>
+          <speciesReference species="drug_transit_3" stoichiometry="1" constant="true"/>
+        </listOfProducts>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>transit_rate</ci><ci>drug_transit_2</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+      <reaction id="transit_4" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug_transit_3" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <listOfProducts>
+          <speciesReference species="drug_absorbable" stoichiometry="1" constant="true"/>
+        </listOfProducts>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>transit_rate</ci><ci>drug_transit_3</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+      <reaction id="absorption" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug_absorbable" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <listOfProducts>
+          <speciesReference species="drug" stoichiometry="1" constant="true"/>
+        </listOfProducts>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>absorption_rate</ci><ci>drug_absorbable</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+      <reaction id="elimination" reversible="false">
+        <listOfReactants>
+          <speciesReference species="drug" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/><ci>clearance</ci><ci>drug</ci></apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+      <reaction id="distribution" reversible="true">
+        <listOfReactants>
+          <speciesReference species="drug" stoichiometry="1" constant="true"/>
+        </listOfReactants>
+        <listOfProducts>
+          <speciesReference species="drug_peripheral" stoichiometry="1" constant="true"/>
+        </listOfProducts>
+        <kineticLaw>
+          <math xmlns="http://www.w3.org/1998/Math/MathML">
+            <apply><times/>
+              <ci>distribution_clearance</ci>
+              <apply><minus/><ci>drug</ci><ci>drug_peripheral</ci></apply>
+            </apply>
+          </math>
+        </kineticLaw>
+      </reaction>
+    </listOfReactions>
+  </model>
+</sbml>
