@@ -38,7 +38,7 @@ class OptimisationController(InferenceController):
         show_run_progress_bar: bool = False,
         log_to_screen: bool = False,
     ) -> "pd.DataFrame":
-        """A row for each run and parameter: ``ID``, ``Parameter``, ``Estimate``, ``Score``, ``Run``.
+        """A table of ``ID, Parameter, Estimate, Score, Run``, a row for each run and parameter.
 
         A run stops once its best score has not changed for 200 iterations. One that reaches
         ``n_max_iterations`` first gives a ``ConvergenceWarning``. One that raises, or finds no
