@@ -10,7 +10,7 @@ import plotly.io as pio
 # Okabe and Ito's colours for colour-blind readers, without their yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 BLUE, VERMILION = COLOURS[:2]
-INK = "#000000"  # model curves and reference lines
+INK = "black"  # model curves and reference lines
 # The counts of colours and symbols share no factor, so 56 subjects all look different.
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x", "star")
 
