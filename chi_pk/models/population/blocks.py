@@ -1,0 +1,48 @@
+"""What the parts of a flat population model have in common.
+
+Inside a flat model arrays are ``(n, B, S)``: dimension or parameter, batch row, individual. So
+NumPy's inner loops are long, and one dimension is one stretch of memory. Parameters that are the
+same for all individuals are ``(n, B, 1)``.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from chi_pk.arrays import Array, Mask
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Pass(NamedTuple):
+    """A block evaluated at one batch."""
+
+    psi: Array
+    log_densities: Array  # (B, S), and NaN outside the support.
+    failed: Mask | None  # (B,): rows whose ψ is undefined, if there are any.
+    # (d_psi, d_parameters, with_density) -> d_bottom. It fills the (n, B, S) array d_parameters.
+    pull_back: Callable[[Array, Array, bool], Array]
+
+
+class Block(Protocol):
+    """Dimensions that are evaluated together."""
+
+    def evaluate(self, parameters: Array, bottom: Array, separately: bool) -> Pass:
+        """ψ and the density. Unless ``separately``, only its sum over individuals must be right."""
+
+    def sample(
+        self, parameters: Array, n_ids: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """The bottom-level values and ψ of new individuals; NaN for invalid parameters."""
+
+
+def central_differences(function: Callable[[Array], float], point: Array) -> Array:
+    """The gradient of a user's function that comes without one."""
+    gradient = np.empty(point.shape)
+    for index in np.ndindex(point.shape):
+        step = np.zeros(point.shape)
+        step[index] = 6e-6 * max(abs(point[index]), 1e-2)
+        gradient[index] = (function(point + step) - function(point - step)) / (2 * step[index])
+    return gradient

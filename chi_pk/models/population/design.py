@@ -1,0 +1,91 @@
+"""From θ and covariates to each individual's own population parameters, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices
+from chi_pk.models.population.blocks import central_differences
+from chi_pk.models.population.looped_block import is_users
+from chi_pk.models.population.plan import Effect, selector
+
+
+class LinearDesign:
+    """Parameter k of individual i is ``values[sources[k]] @ [1, *covariates[i]]``.
+
+    ``values`` is ``(n_sources, B)``, and its first ``n_free`` rows are θ.
+    """
+
+    def __init__(self, sources: Indices, covariates: Array, n_free: int):
+        self._sources = sources
+        self._columns = np.column_stack([np.ones(len(covariates)), covariates])
+        self._varies = sources.shape[1] > 1
+        self._intercepts = sources[:, 0].copy()
+        flat = sources.ravel()
+        self._free = selector(np.flatnonzero(flat < n_free).tolist())
+        self._scatter = (flat[self._free, None] == np.arange(n_free)).astype(float)
+
+    def apply(self, values: Array) -> Array:
+        """``(n, B, S)``, or ``(n, B, 1)`` without covariates."""
+        if self._varies:
+            return values[self._sources].mT @ self._columns.T
+        return values.take(self._intercepts, 0)[:, :, None]
+
+    def pull_back(self, d_parameters: Array) -> Array:
+        """``(n, B, S)`` to the gradient in θ, ``(B, n_free)``."""
+        n, n_rows, n_ids = d_parameters.shape
+        sums = d_parameters.reshape(-1, n_ids).dot(self._columns)
+        if self._varies:
+            sums = sums.reshape(n, n_rows, self._columns.shape[1]).mT
+        return sums.reshape(self._sources.size, n_rows)[self._free].T.dot(self._scatter)
+
+
+class LoopedEffect:
+    """A user's own covariate model, called one batch row at a time.
+
+    It rewrites the parameters at ``positions``, which come in holding their population values.
+    """
+
+    def __init__(self, effect: Effect, positions: Sequence[int], covariates: Array):
+        self._model = effect.model
+        self._sources = list(effect.sources)
+        self._positions = list(positions)
+        self._shape = (effect.n_kinds, len(positions) // effect.n_kinds)
+        self._covariates = covariates[:, list(effect.columns)]
+        self.differentiable = is_users(effect.model, "compute_sensitivities")
+
+    def apply(self, values: Array, shared: Array, parameters: Array) -> None:
+        """Fill ``parameters``, given the sources' ``values`` and the design's result."""
+        for row in range(values.shape[1]):
+            own = self._compute(values[self._sources, row], shared[self._positions, row, 0])
+            parameters[self._positions, row] = own.T
+
+    def pull_back(self, values: Array, shared: Array, d_parameters: Array) -> Array:
+        """Make ``d_parameters`` the gradient in ``shared``; return that in ``values``."""
+        d_values = np.zeros(values.shape)
+        for row in range(values.shape[1]):
+            beta, theta = values[self._sources, row], shared[self._positions, row, 0]
+            d_theta, d_beta = self._gradient(beta, theta, d_parameters[self._positions, row].T)
+            d_values[self._sources, row] = np.ravel(d_beta)
+            d_parameters[self._positions, row] = 0
+            d_parameters[self._positions, row, 0] = np.ravel(d_theta)
+        return d_values
+
+    def _compute(self, beta: Array, theta: Array) -> Array:
+        result = self._model.compute_population_parameters(
+            beta, theta.reshape(self._shape), self._covariates
+        )
+        return np.reshape(result, (len(self._covariates), -1))
+
+    def _gradient(self, beta: Array, theta: Array, upstream: Array) -> tuple[Array, Array]:
+        if self.differentiable:
+            return self._model.compute_sensitivities(
+                beta,
+                theta.reshape(self._shape),
+                self._covariates,
+                upstream.reshape(-1, *self._shape),
+            )
+        return (
+            central_differences(lambda x: np.sum(upstream * self._compute(beta, x)), theta),
+            central_differences(lambda x: np.sum(upstream * self._compute(x, theta)), beta),
+        )

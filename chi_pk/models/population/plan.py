@@ -1,0 +1,80 @@
+"""A population model with its nesting taken out: a list of terms that point into θ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Indices
+from chi_pk.models.population.links import Link
+
+
+class Effect(NamedTuple):
+    """A covariate model that acts on the first ``n_kinds * n_dim`` parameters of a term."""
+
+    model: Any
+    sources: Sequence[int]
+    columns: Sequence[int]
+    n_kinds: int
+    # If the model is linear: the position in the term, and the column, that each β belongs to.
+    targets: list[tuple[int, int]] | None
+
+
+@dataclass
+class Term:
+    """Consecutive dimensions that follow one simple model.
+
+    ``sources`` says where each of the simple model's parameters comes from: an index into θ
+    followed by ``Plan.constants``. Several may point at one θ. A Gaussian term has its means,
+    then its SDs, then any correlations in the order of ``np.triu_indices(n_dim, 1)``.
+    """
+
+    family: Literal["gaussian", "pooled", "heterogeneous", "truncated", "looped"]
+    dims: range
+    sources: Sequence[int]
+    link: type[Link] = Link
+    centred: bool = True
+    model: Any = None  # The user's object, if the family is "looped".
+    columns: Sequence[int] = ()  # The covariates that object takes.
+    effect: Effect | None = None
+
+    def hierarchical_dims(self) -> list[int]:
+        """The dimensions that have a value of their own for each individual."""
+        if self.family in ("pooled", "heterogeneous"):
+            return []
+        blocks = self.model.get_special_dims()[0] if self.family == "looped" else []
+        special = {dim for first, end, *_ in blocks for dim in range(first, end)}
+        return [dim for own, dim in enumerate(self.dims) if own not in special]
+
+
+class Plan:
+    """The terms of a model with ``n_parameters`` free parameters, in the order of dimensions."""
+
+    def __init__(self, n_parameters: int):
+        self.n_parameters = n_parameters
+        self.n_dim = 0
+        self.terms: list[Term] = []
+        self.constants: list[float] = []
+
+    def constant(self, value: float) -> int:
+        """The source that stands for a fixed value."""
+        self.constants.append(value)
+        return self.n_parameters + len(self.constants) - 1
+
+    def add(self, family: Any, n_dim: int, sources: Sequence[int], **details: Any) -> None:
+        """Append a term that covers the next ``n_dim`` dimensions."""
+        self.terms.append(Term(family, range(self.n_dim, self.n_dim + n_dim), sources, **details))
+        self.n_dim += n_dim
+
+    def of(self, *families: str) -> list[Term]:
+        """The terms of these families."""
+        return [term for term in self.terms if term.family in families]
+
+
+def selector(positions: Sequence[int]) -> slice | Indices:
+    """An index for these positions: a slice where one will do, since that makes no copy."""
+    first = positions[0] if len(positions) else 0
+    if list(positions) == list(range(first, first + len(positions))):
+        return slice(first, first + len(positions))
+    return np.array(positions, dtype=np.int64)
