@@ -18,7 +18,7 @@ DOSE_MODIFIERS = ("lag", "bioavailability", "rate", "duration")
 
 @dataclass(frozen=True)
 class Parameter:
-    """A value that the user gives. One that holds a state's start value is labelled as the state."""
+    """A value that the user gives. A state's start value is labelled as the state."""
 
     label: str
     default: float = math.nan
@@ -142,6 +142,12 @@ class Description:
             plain["aliases"],
             plain["units"],
         )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Description) and self.json == other.json
+
+    def __hash__(self) -> int:
+        return hash(self.json)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Description.from_json, (self.json,)  # Myokit's expressions do not pickle.

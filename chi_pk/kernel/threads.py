@@ -1,0 +1,111 @@
+"""How many threads work, and how a range of rows is shared among them."""
+
+import operator
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+_WORTH_SHARING = 4e-4  # seconds; waking a thread costs about a tenth of this
+_LONGEST_CHUNK = 0.05  # seconds, so that Ctrl-C is noticed
+_WORTH_A_BAR = 3.0  # seconds
+_GROUP = 8  # rows; a multiple of any number of lanes
+
+_chosen: int | None = None
+_limit: ContextVar[int | None] = ContextVar("limit", default=None)
+
+
+def set_threads(n: int) -> None:
+    """Set the number of threads for all work. Results do not depend on it.
+
+    The default is ``CHI_PK_THREADS``, or else the cores that the process may use.
+    """
+    global _chosen
+    if operator.index(n) < 1:
+        raise ValueError(f"The number of threads must be at least 1, not {n}.")
+    _chosen = int(n)
+
+
+def get_threads() -> int:
+    """The number of threads that work now would use."""
+    if n := _limit.get() or _chosen:
+        return n
+    if text := os.environ.get("CHI_PK_THREADS", "").strip():
+        if not (text.isdecimal() and int(text)):
+            raise ValueError(f"CHI_PK_THREADS must be a whole number from 1, not {text!r}.")
+        return int(text)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def limited(n: int | None) -> Iterator[None]:
+    """Use this many threads within the block. None changes nothing."""
+    token = _limit.set(n or _limit.get())
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+class Pace:
+    """Runs ranges of rows, and learns from their time when to share and split them."""
+
+    def __init__(self) -> None:
+        self._seconds_per_row = 0.0
+
+    def run(self, work: Callable[[int, int], int], n_rows: int) -> int:
+        """The sum of ``work(first, end)`` over ranges that cover the rows."""
+        done = total = 0
+        if not self._seconds_per_row and n_rows > _GROUP:
+            done, total = _GROUP, self._timed(work, 0, _GROUP)
+        seconds = (n_rows - done) * self._seconds_per_row
+        if seconds < _WORTH_SHARING or n_rows - done <= _GROUP:
+            return total + self._timed(work, done, n_rows)
+        n_threads = get_threads()
+        n_chunks = max(seconds / _LONGEST_CHUNK, 1 if n_threads == 1 else 2 * n_threads)
+        if n_threads > 1:
+            n_chunks = max(n_chunks, min(seconds / _WORTH_SHARING, 16 * n_threads))
+        size = _GROUP * (1 + int((n_rows - done) / n_chunks / _GROUP))
+        waiting = list(range(done, n_rows, size))[::-1]
+
+        def drain(report: Callable[[int], object] = bool) -> int:
+            count = 0
+            while True:
+                try:
+                    first = waiting.pop()
+                except IndexError:
+                    return count
+                count += self._timed(work, first, min(first + size, n_rows))
+                report(min(first + size, n_rows))
+
+        helpers = [_pool(n_threads - 1, os.getpid()).submit(drain) for _ in range(n_threads - 1)]
+        try:
+            if seconds < _WORTH_A_BAR:
+                total += drain()
+            else:
+                from tqdm import tqdm
+
+                with tqdm(total=n_rows, unit="row", leave=False, disable=None) as bar:
+                    total += drain(lambda end: bar.update(end - bar.n))
+        finally:  # The helpers write to the caller's arrays, so they must end first.
+            waiting.clear()
+            helpers = [helper for helper in helpers if not helper.cancel()]
+            wait(helpers)
+        return total + sum(helper.result() for helper in helpers)
+
+    def _timed(self, work: Callable[[int, int], int], first: int, end: int) -> int:
+        start = time.perf_counter()
+        result = work(first, end)
+        self._seconds_per_row = (time.perf_counter() - start) / max(end - first, _GROUP)
+        return result
+
+
+@cache
+def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
+    """One pool a process: a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(n_threads, thread_name_prefix="chi_pk")
