@@ -1,0 +1,80 @@
+"""Tuned NUTS chains: their settings, and the loop that collects their draws."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.sampling.metric import Metric
+from chi_pk.sampling.trajectories import Density, Trajectories
+
+# An orbit of a standard normal turns back after π. A block a little longer than that usually
+# ends its trajectory, so little is spent on doublings that are then dropped.
+BLOCK_LENGTH = 3.6
+MAX_BLOCK_SIZE = 24
+
+
+class Tuning(NamedTuple):
+    metric: Metric
+    step_size: float
+    max_tree_depth: int
+
+
+class Chains(NamedTuple):
+    draws: Array  # (n_chains, n_draws, n)
+    statistics: dict[str, np.ndarray]  # each (n_chains, n_draws)
+    step_size: float
+
+
+def run_chains(
+    density: Density,
+    tuning: Tuning,
+    starts: Array,
+    n_draws: int,
+    rng: np.random.Generator,
+    advance_bar: Callable[[int], object],
+    target_accept: float | None = None,
+) -> Chains:
+    """Draw from each row of ``starts``. With ``target_accept`` the step size adapts to it."""
+    n_chains, n = starts.shape
+    metric, step_size, max_depth = tuning
+    size = min(max(math.ceil(BLOCK_LENGTH / step_size), 2), MAX_BLOCK_SIZE, 2**max_depth)
+    block_depth = math.ceil(math.log2(size))
+    trajectories = Trajectories(density, metric, starts, size, max_depth - block_depth, rng)
+
+    # Every block is written to its chain's next place, and stays if its trajectory has finished.
+    # Chains that are ahead write to one spare place.
+    draws = np.empty((n_chains, n_draws + 1, n + 2))
+    records = np.empty((n_chains, n_draws + 1, 5))
+    chains, counts = np.arange(n_chains), np.zeros(n_chains, dtype=np.int64)
+    done, log_steps = 0, [math.log(step_size)]
+    with np.errstate(all="ignore"):
+        while done < n_draws:
+            block = trajectories.advance(step_size)
+            draws[chains, counts] = block.draw
+            records[chains, counts] = np.array(block[2:]).T
+            np.minimum(counts + block.finished, n_draws, out=counts)
+            if counts.min() > done:
+                done += 1
+                advance_bar(1)
+            if target_accept is not None:
+                gain = len(log_steps) ** -0.5
+                log_steps.append(log_steps[-1] + gain * (block.acceptance.mean() - target_accept))
+                step_size = math.exp(log_steps[-1])
+
+    draws = draws[:, :-1]
+    for chain in draws:
+        chain[:, :n] = metric.colour(chain[:, :n])
+    diverging, n_blocks, depth, step_sizes, acceptance = np.moveaxis(records[:, :-1], 2, 0)
+    statistics = {
+        "diverging": diverging.astype(bool),
+        "tree_depth": depth.astype(np.int64) + block_depth,
+        "n_steps": n_blocks.astype(np.int64) * size,
+        "step_size": step_sizes,
+        "acceptance_rate": acceptance,
+        "energy": draws[..., n + 1].copy(),
+        "lp": draws[..., n].copy(),
+    }
+    return Chains(draws[..., :n], statistics, math.exp(np.mean(log_steps[len(log_steps) // 3 :])))

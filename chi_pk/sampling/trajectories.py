@@ -1,0 +1,227 @@
+"""No-U-turn trajectories of many chains, grown a block of leapfrog steps at a time.
+
+This is the multinomial sampler of Hoffman and Gelman (2014) and Betancourt (2017), with one
+change: a leaf of its binary tree is a block of points, not one point. All chains step through a
+block together, so a step is one batch and a handful of NumPy calls. Choosing points and testing
+for U-turns happen once a block, on whole arrays. A chain whose trajectory has ended starts the
+next one at the next block, and never waits for the others.
+
+The sampler stays exact. The start has a uniformly random place in the first block, and every
+stopping rule is a function of a subtree alone, so all points of a trajectory would have built it
+with the same probability. The choice among them then leaves their weights exp(-H) invariant.
+
+Positions ``y`` are whitened by the metric. ``v`` is the displacement from one point to the next,
+which is the step size times the momentum half way. An *edge* of a stretch of trajectory is that
+half-way position with the ``v`` that points outwards.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices, Mask
+from chi_pk.sampling.metric import Metric
+
+Density: TypeAlias = Callable[[Array], tuple[Array, Array]]
+
+DIVERGENT_ENERGY = 1000.0
+# Each trajectory scales the step size by up to this share, so that no orbit resonates with it.
+JITTER = 0.2
+
+
+class Block(NamedTuple):
+    """What one block did to each chain. The draw and its statistics count where it ``finished``."""
+
+    finished: Mask
+    draw: Array  # (n_chains, n + 2): the whitened position, the log-density and the energy
+    diverging: Mask
+    n_blocks: Indices
+    depth: Indices  # doublings beyond the first block
+    step_size: Array
+    acceptance: Array  # the mean Metropolis acceptance of the block's points
+
+
+class Trajectories:
+    """Chains from ``starts`` ``(n_chains, n)``. Call ``advance`` with floating errors ignored."""
+
+    def __init__(
+        self,
+        density: Density,
+        metric: Metric,
+        starts: Array,
+        block_size: int,
+        max_doublings: int,
+        rng: np.random.Generator,
+    ):
+        n_chains, n = starts.shape
+        self._density, self._metric, self._rng = density, metric, rng
+        self._block_size, self._max_doublings = block_size, max_doublings
+        self._chains = np.arange(n_chains)
+
+        # Slot j holds the j-th point of a block and the displacement that led to it.
+        self._slots = np.zeros((block_size + 1, 2, n_chains, n))
+        self._kicks = np.zeros((block_size, n_chains, n))
+        self._log_density = np.zeros((block_size, n_chains))
+        self._steps = [
+            (*self._slots[j], self._kicks[j], self._slots[j + 1], *self._slots[j + 1])
+            for j in range(block_size)
+        ]
+        # A first block runs forwards for `turn` slots, then backwards from the start. Row `turn`
+        # lists its slots in their order along the orbit, taken as a ring.
+        slot, turn = np.arange(block_size), np.arange(block_size + 1)[:, None]
+        self._ring = np.where(slot < turn, slot, block_size - 1 + turn - slot)
+        self._turns_after = (slot + 1 == turn).T[:, :, None]
+
+        self._fresh = np.ones(n_chains, dtype=bool)
+        self._step_size = np.ones(n_chains)
+        self._start_energy = np.zeros(n_chains)
+        self._draw = np.column_stack([metric.whiten(starts), np.zeros((n_chains, 2))])
+        self._weight = np.zeros(n_chains)
+        self._depth = np.zeros(n_chains, dtype=np.int64)
+        self._n_blocks = np.zeros(n_chains, dtype=np.int64)
+        self._subtree_draw = self._draw.copy()
+        self._subtree_weight = np.zeros(n_chains)
+        # Edge 0 is the tree's far end. The others open the subtrees that are not yet complete.
+        self._edges = np.zeros((max_doublings + 1, 2, n_chains, n))
+        self._next = np.zeros((2, n_chains, n))
+        self._opens, self._closes = _edge_tables(max_doublings)
+
+    def positions(self) -> Array:
+        """Each chain's latest point. It is a draw where the chain has just finished."""
+        return self._metric.colour(self._draw[:, :-2])
+
+    def advance(self, step_size: "float | Array") -> Block:
+        """Add a block to every chain. ``step_size`` serves the trajectories that start with it."""
+        fresh, chains, size = self._fresh, self._chains, self._block_size
+        for_step, for_turn, for_point, for_subtree, for_tree, for_side = self._rng.random(
+            (6, len(chains))
+        )
+        step_size = self._step_size = np.where(
+            fresh, step_size * (1 - JITTER + 2 * JITTER * for_step), self._step_size
+        )
+        turn = fresh * (for_turn * size + 1).astype(np.int64)
+        inner, outer = self._leapfrog(turn)
+
+        momenta = self._slots[:-1, 1] + 0.5 * self._kicks
+        energy = np.vecdot(momenta, momenta) * (0.5 / step_size**2) - self._log_density
+        np.copyto(self._start_energy, energy[0], where=fresh)
+        gain = self._start_energy - energy
+        diverging = ~(gain.min(axis=0) > -DIVERGENT_ENERGY)
+        # fmax turns NaN into no weight. The cap acts only far from equilibrium.
+        weights = np.exp(np.minimum(np.fmax(gain, -np.inf), 300.0))
+        acceptance = (np.minimum(weights, 1.0).sum(axis=0) - fresh) / (size - fresh)
+
+        # A later block offers a point in proportion to its weight. The first block offers the
+        # point half of its total weight round the ring from the start: that map preserves the
+        # weights too, and goes further.
+        ring = self._ring[turn].T
+        cumulative = weights[ring, chains].cumsum(axis=0)
+        weight = cumulative[-1]
+        level = np.where(
+            fresh, (for_point * weights[0] + 0.5 * weight) % weight, for_point * weight
+        )
+        slot = ring[(cumulative[:-1] <= level).sum(axis=0), chains]
+        offer = np.empty_like(self._draw)
+        offer[:, :-2] = self._slots[slot, 0, chains]
+        offer[:, -2] = self._log_density[slot, chains]
+        offer[:, -1] = energy[slot, chains]
+
+        np.copyto(self._draw, offer, where=fresh[:, None])
+        np.copyto(self._weight, weight, where=fresh)
+        np.copyto(self._edges[0], inner, where=fresh[:, None])
+        finished = diverging | _turned(inner, outer)
+        self._depth *= ~fresh
+        self._n_blocks = self._n_blocks * ~fresh + 1
+        complete = fresh
+        if not fresh.all():
+            self._subtree_weight += weight
+            taken = for_subtree * self._subtree_weight <= weight
+            np.copyto(self._subtree_draw, offer, where=taken[:, None])
+            finished, merged = self._grow(inner, outer, finished, for_tree)
+            complete = fresh | merged
+        if self._max_doublings == 0:
+            finished[:] = True
+        self._subtree_weight *= ~complete
+
+        if not finished.all():
+            far, backwards = self._edges[0], (complete & (for_side < 0.5))[:, None]
+            self._next = np.where(backwards, far, outer)
+            np.copyto(far, outer, where=backwards)
+            self._next[0] += 0.5 * self._next[1]
+        self._fresh = finished
+        return Block(
+            finished, self._draw, diverging, self._n_blocks, self._depth, step_size, acceptance
+        )
+
+    def _leapfrog(self, turn: Indices) -> tuple[Array, Array]:
+        """Fill the slots, and return the block's inner and outer edge."""
+        slots, fresh = self._slots, self._fresh[:, None]
+        density, colour, pull = self._density, self._metric.colour, self._metric.pull
+        step_size = self._step_size[:, None]
+        squared = step_size**2
+        slots[0, 0] = self._draw[:, :-2]
+        np.multiply(self._rng.standard_normal(slots.shape[2:]), step_size, out=slots[0, 1])
+        np.copyto(slots[0], self._next, where=~fresh)
+
+        turns = self._turns_after[:, turn]
+        backwards = np.empty_like(self._next)
+        for j, (y, v, kick, following, next_y, next_v) in enumerate(self._steps):
+            self._log_density[j], gradient = density(colour(y))
+            np.multiply(pull(gradient), squared, out=kick)
+            if j == 0:
+                v -= 0.5 * fresh * kick
+                np.subtract(y, v, out=backwards[0])
+                np.negative(v, out=backwards[1])
+            np.add(v, kick, out=next_v)
+            np.add(y, next_v, out=next_y)
+            np.copyto(following, backwards, where=turns[j])
+
+        # Where a chain turned, its forward end is rebuilt from the last slot before the turn.
+        last = turn - 1, self._chains
+        forwards = slots[:-1, 1][last] + self._kicks[last]
+        inner = backwards
+        np.copyto(inner[0], slots[:-1, 0][last] + forwards, where=fresh)
+        np.copyto(inner[1], forwards, where=fresh)
+        outer = slots[-1]
+        inner[0] -= 0.5 * inner[1]
+        outer[0] -= 0.5 * outer[1]
+        return inner, outer
+
+    def _grow(
+        self, inner: Array, outer: Array, finished: Mask, for_tree: Array
+    ) -> tuple[Mask, Mask]:
+        """Add later blocks to their subtrees. Return who finished, and whose subtree merged."""
+        later, n_blocks = ~self._fresh, self._n_blocks
+        opens, closes = self._opens[n_blocks], self._closes[n_blocks].T
+        self._edges[opens, :, self._chains] = inner.swapaxes(0, 1)
+        used = opens.max() + 1
+        turned = _turned(self._edges[:used].swapaxes(0, 1), outer[:, None]) & closes[:used]
+        # A subtree that diverges or turns within itself is dropped whole.
+        finished = finished | turned[1:].any(axis=0)
+        merged = later & closes[0] & ~finished
+        moved = merged & (for_tree * self._weight < self._subtree_weight)
+        np.copyto(self._draw, self._subtree_draw, where=moved[:, None])
+        self._weight += merged * self._subtree_weight
+        self._depth += merged
+        return finished | turned[0] | (self._depth == self._max_doublings), merged
+
+
+def _turned(one: Array, other: Array) -> Mask:
+    """Whether going on at either of two edges would bring them closer together."""
+    span = other[0] - one[0]
+    return (np.vecdot(span, other[1]) < 0) | (np.vecdot(span, one[1]) > 0)
+
+
+def _edge_tables(max_doublings: int) -> tuple[Indices, Mask]:
+    """For a tree's k-th block: where its inner edge is kept, and which edges its outer one closes.
+
+    The block's place within its subtree, in binary, tells both: each 1 is a complete left half
+    whose edge is still kept, and each trailing 1 is a subtree that ends with this block.
+    """
+    count = np.arange(2**max_doublings + 1)
+    before = np.maximum(count - 1, 0)
+    opens = np.bitwise_count(before).astype(np.int64)
+    trailing = np.bitwise_count(before & ~(before + 1))
+    edge = np.arange(max_doublings + 1)
+    return opens, (edge >= (opens - trailing)[:, None]) & (edge < opens[:, None])

@@ -1,0 +1,134 @@
+"""The warm-up of NUTS. All chains share one metric and step size, and all teach them."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices
+from chi_pk.sampling.chains import Tuning, run_chains
+from chi_pk.sampling.diagnostics import plain_rhat
+from chi_pk.sampling.metric import Factors, Metric, fit_factors, fit_scales
+from chi_pk.sampling.trajectories import Density, Trajectories
+
+DESCENT_DRAWS = 8  # a round
+MAX_DESCENT_ROUNDS = 40
+FIRST_WINDOW = 96  # draws of all chains together; each further window is twice as long
+MIN_WINDOW = 6  # draws a chain
+MIN_WINDOWS, MAX_WINDOWS = 3, 5
+SETTLED_RHAT = 1.1
+MAX_FITTED_DRAWS = 2000
+VALUES_PER_CALL = 100_000
+
+
+class Target(Protocol):
+    """A density over all of R^n."""
+
+    @property
+    def blocks(self) -> Indices:
+        """``(n_blocks, width)`` coordinates. Rows are independent given all other coordinates."""
+
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        """``(B, n)`` to ``(B,)`` and ``(B, n)``."""
+
+    def reshaped(self, draws: Array) -> tuple[Self, Array]:
+        """The form that suits ``(n_chains, n_draws, n)`` draws best, and the draws in that form."""
+
+
+class WarmStart(NamedTuple):
+    tuning: Tuning
+    positions: Array  # (n_chains, n)
+
+
+def warm_up(
+    target: Target,
+    starts: Array,
+    rng: np.random.Generator,
+    advance_bar: Callable[[int], object],
+    target_accept: float,
+    max_tree_depth: int,
+    min_draws: int,
+) -> tuple[Target, WarmStart]:
+    """Bring the chains to the posterior's bulk, and tune the sampler in windows of draws."""
+    with np.errstate(all="ignore"):
+        draws, step_size = _descend(target.values_and_gradients, starts, rng, advance_bar)
+        length = max(math.ceil(FIRST_WINDOW / len(starts)), MIN_WINDOW)
+        n_windows, n_draws, settled = 0, 0, False
+        while True:
+            target, draws = target.reshaped(draws)
+            metric = _fit_metric(target, draws, with_correlations=n_windows > 0)
+            enough = n_windows >= (MIN_WINDOWS if settled else MAX_WINDOWS) and n_draws >= min_draws
+            # Early metrics are poor, and long trajectories under them teach little.
+            tuning = Tuning(metric, step_size, min(max_tree_depth, 5 + n_windows + 10 * enough))
+            draws, statistics, step_size = run_chains(
+                target.values_and_gradients,
+                tuning,
+                draws[:, -1],
+                2 * length if enough else length << min(n_windows, MAX_WINDOWS),
+                rng,
+                advance_bar,
+                target_accept,
+            )
+            if enough:
+                return target, WarmStart(Tuning(metric, step_size, max_tree_depth), draws[:, -1])
+            n_windows, n_draws = n_windows + 1, n_draws + draws.shape[1]
+            watched = np.dstack([np.delete(draws, target.blocks, axis=2), statistics["lp"]])
+            settled = bool(np.max(plain_rhat(np.moveaxis(watched, 2, 0))) < SETTLED_RHAT)
+            draws = draws[_sources(statistics["lp"], draws.shape[2], rng)]
+
+
+def _descend(
+    density: Density, starts: Array, rng: np.random.Generator, advance_bar: Callable[[int], object]
+) -> tuple[Array, float]:
+    """Take short trajectories until the density stops rising. Return draws and a step size.
+
+    Far from the bulk the curvature differs by orders of magnitude, so each chain has its own step.
+    """
+    n_chains, n = starts.shape
+    values, gradients = density(starts)
+    scale = (1 + np.median(np.abs(gradients), axis=0)) ** -0.5
+    step_sizes = np.full(n_chains, 0.3)
+    level, positions = np.median(values), starts
+    draws, values = np.empty((n_chains, DESCENT_DRAWS, n)), np.empty((n_chains, DESCENT_DRAWS))
+    for _ in range(MAX_DESCENT_ROUNDS):
+        trajectories = Trajectories(density, Metric(Factors.diagonal(scale)), positions, 6, 0, rng)
+        for i in range(DESCENT_DRAWS):
+            block = trajectories.advance(step_sizes)
+            step_sizes = step_sizes * np.exp(1.5 * (block.acceptance - 0.7) - block.diverging)
+            draws[:, i], values[:, i] = trajectories.positions(), block.draw[:, -2]
+        advance_bar(DESCENT_DRAWS)
+        positions = draws[:, -1].copy()
+        previous, level = level, np.median(values[:, DESCENT_DRAWS // 2 :])
+        if level - previous < 1 + math.sqrt(n / 2) and np.median(step_sizes) > 0.01:
+            break
+        late = draws[:, DESCENT_DRAWS // 2 :].reshape(-1, n)
+        scale = fit_scales(late, _gradients(density, late))
+    sources = _sources(values, n, rng)
+    return draws[sources], float(np.median(step_sizes[sources]))
+
+
+def _sources(values: Array, n: int, rng: np.random.Generator) -> Indices:
+    """The chain that each chain goes on from: itself, unless it is stuck far below the others.
+
+    The margin is wide, so that chains in modes of comparable mass stay apart for R-hat to see.
+    """
+    levels = values[:, values.shape[1] // 2 :].mean(axis=1)
+    good = levels > np.quantile(levels, 0.75) - (15 + 4 * math.sqrt(n / 2))
+    return np.where(good, np.arange(len(good)), rng.choice(np.flatnonzero(good), len(good)))
+
+
+def _fit_metric(target: Target, draws: Array, with_correlations: bool) -> Metric:
+    latest = max(MAX_FITTED_DRAWS // len(draws), 1)
+    points = draws[:, -latest:].reshape(-1, draws.shape[2])
+    gradients = _gradients(target.values_and_gradients, points)
+    usable = np.isfinite(gradients).all(axis=1)
+    points, gradients = points[usable], gradients[usable]
+    if with_correlations:
+        return Metric(fit_factors(points, gradients, target.blocks))
+    return Metric(Factors.diagonal(fit_scales(points, gradients)))
+
+
+def _gradients(density: Density, points: Array) -> Array:
+    pieces = np.array_split(points, min(1 + points.size // VALUES_PER_CALL, len(points)))
+    return np.concatenate([density(piece)[1].copy() for piece in pieces])

@@ -1,0 +1,144 @@
+"""Results as netCDF files, which any netCDF reader opens and which hold no code."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import numpy as np
+
+import chi_pk
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT = 1
+# netCDF's attributes cannot hold booleans, None or dicts, and flatten lists of one item, so all
+# of an object's attributes go into this one as JSON.
+ATTRIBUTES = "chi_pk_attributes"
+UNSAFE_IN_NAME = re.compile(r"[%/\x00-\x1f\x7f]|^[ .]| $")
+
+
+def save(result: "xr.Dataset", path: str | os.PathLike[str]) -> None:
+    """Write a posterior to a netCDF file. If that fails, an earlier file there stays whole."""
+    import xarray as xr
+
+    if not isinstance(result, xr.Dataset):
+        raise ValueError(f"save takes a posterior and then a path, not a {type(result).__name__}.")
+    stored = _converted(result, _stored_name, _stored_attributes)
+    stored.attrs.update(
+        chi_pk_format=FORMAT, chi_pk_kind="posterior", chi_pk_version=chi_pk.__version__
+    )
+    # Checksums make a damaged number an error.
+    checked = {
+        name: {"fletcher32": True}
+        for name, variable in stored.variables.items()
+        if variable.dtype.kind in "fiub" and variable.ndim and variable.size
+    }
+    with replacing(path) as temporary:
+        stored.to_netcdf(temporary, engine="h5netcdf", encoding=checked)
+
+
+def load(path: str | os.PathLike[str]) -> "xr.Dataset":
+    """Read a result that ``save`` wrote."""
+    import xarray as xr
+
+    # An open file, because xarray would take some texts for addresses on the web.
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            stored = xr.load_dataset(file, engine="h5netcdf")
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            raise ValueError(
+                f"{path} is cut short, damaged or no netCDF file ({error}). "
+                "Copy it again from where it was written, or repeat the run."
+            ) from error
+    if "chi_pk_format" not in stored.attrs:
+        raise ValueError(f"{path} was not written by chi_pk.save. Try xarray.load_dataset.")
+    if stored.attrs["chi_pk_format"] > FORMAT or stored.attrs["chi_pk_kind"] != "posterior":
+        raise ValueError(
+            f"{path} was written by the newer chi-pk {stored.attrs['chi_pk_version']}, and this is "
+            f"{chi_pk.__version__}. Upgrade with: pip install --upgrade chi-pk"
+        )
+    return _converted(stored, lambda name: unquote(str(name)), _loaded_attributes)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A temporary path to write to. It takes the place of ``path`` once it is complete."""
+    final = Path(path).expanduser().resolve()
+    if final.is_dir() or not final.parent.is_dir():
+        raise ValueError(f"Cannot write {path}. Name a file in a folder that exists.")
+    temporary = final.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        if final.exists():
+            temporary.chmod(final.stat().st_mode)
+        temporary.replace(final)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _converted(
+    dataset: "xr.Dataset", name_of: Callable[[Hashable], str], attributes_of: Callable[[Any], Any]
+) -> "xr.Dataset":
+    """A view of a Dataset with other names and attributes."""
+    names = {name: name_of(name) for name in (*dataset.variables, *dataset.dims)}
+    result = dataset.drop_encoding().rename({old: new for old, new in names.items() if old != new})
+    for holder in (result, *result.variables.values()):
+        holder.attrs = attributes_of(holder.attrs)
+    return result
+
+
+def _stored_name(name: Hashable) -> str:
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"The name {name!r} cannot be saved. Rename it with some text.")
+    return UNSAFE_IN_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
+
+
+def _stored_attributes(attributes: dict[Hashable, Any]) -> dict[str, str]:
+    return {ATTRIBUTES: json.dumps(_tagged(attributes))} if attributes else {}
+
+
+def _loaded_attributes(attributes: dict[str, Any]) -> Any:
+    return json.loads(attributes.get(ATTRIBUTES, "{}"), object_hook=_untagged)
+
+
+def _tagged(value: Any) -> Any:
+    """A value for JSON. Containers that JSON would change are marked by the key ``$``."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list):
+        return [_tagged(item) for item in value]
+    if isinstance(value, tuple):
+        return {"$": "tuple", "items": _tagged(list(value))}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiubU":
+        items = value.ravel().tolist()
+        return {"$": "array", "items": items, "dtype": value.dtype.str, "shape": value.shape}
+    if isinstance(value, dict):
+        if all(isinstance(key, str) and key != "$" for key in value):
+            return {key: _tagged(item) for key, item in value.items()}
+        return {"$": "dict", "items": [_tagged(list(pair)) for pair in value.items()]}
+    raise ValueError(
+        f"An attribute holds a {type(value).__name__}, which cannot be saved. "
+        "Use text, numbers, arrays, or lists and dicts of them."
+    )
+
+
+def _untagged(value: dict[str, Any]) -> Any:
+    match value.get("$"):
+        case "tuple":
+            return tuple(value["items"])
+        case "array":
+            return np.array(value["items"], dtype=value["dtype"]).reshape(value["shape"])
+        case "dict":
+            return dict(value["items"])
+    return value
