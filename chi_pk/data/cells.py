@@ -1,0 +1,206 @@
+"""A table's cells as they were given, and errors that point at one."""
+
+import difflib
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices, Mask
+from chi_pk.data.numerals import is_ambiguous, label_of, number_of
+
+DOSE_COLUMNS = ("AMT", "RATE", "DUR", "II", "ADDL", "SS")
+DATE_COLUMNS = ("DATE", "DAT1", "DAT2", "DAT3")
+EVENT_COLUMNS = frozenset(
+    {"ID", "TIME", "EVID", "CMT", "DV", "MDV", "DVID", "CENS", "LIMIT"}
+    | {*DOSE_COLUMNS, *DATE_COLUMNS}
+)
+ZERO_IF_EMPTY = frozenset({*DOSE_COLUMNS, "CENS"})
+
+
+def key_of(name: Any) -> str:
+    """The form in which column names are compared."""
+    return str(name).strip().upper()
+
+
+def shown(cell: Any) -> str:
+    """A cell as a message quotes it."""
+    text = label_of(cell) if cell is not None else ""
+    if not text:
+        return "empty"
+    return repr(text[:60]) if isinstance(cell, str) else text[:60]
+
+
+def listed(names: Sequence[Any]) -> str:
+    """The first of some names, for a message."""
+    return ", ".join(str(name)[:30] for name in names[:15]) + (", ..." if len(names) > 15 else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Unchecked columns by upper-case name: NumPy arrays of numbers, or arrays of anything."""
+
+    source: str
+    columns: dict[str, Any]
+    rows: Indices  # the number by which the user knows each row
+    decimal: str | None = "."
+    repeated: frozenset[str] = frozenset()  # names that several columns had
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the user's name to ours
+    index: Any = None  # a DataFrame's labels
+    from_file: bool = False
+
+    @classmethod
+    def of(
+        cls, source: str, names: Sequence[Any], arrays: Sequence[Any], rows: Indices, **more: Any
+    ) -> "Cells":
+        """Name the arrays. Those with no name go, and those that share one are numbered."""
+        keys = [key_of(name) for name in names]
+        repeated = frozenset(key for key, count in Counter(keys).items() if count > 1)
+        columns = {
+            f"{key}.{position + 1}" if key in repeated else key: array
+            for position, (key, array) in enumerate(zip(keys, arrays, strict=True))
+            if key
+        }
+        return cls(source, columns, rows, repeated=repeated, **more)
+
+    @classmethod
+    def of_frame(cls, frame: Any, source: str = "The table", from_file: bool = False) -> "Cells":
+        """A copy of a DataFrame's cells. Named levels of its index count as columns."""
+        names, arrays = list(frame.columns), arrays_of(frame)
+        for level, name in enumerate(frame.index.names):
+            if name is not None and key_of(name) not in map(key_of, names):
+                names.append(name)
+                arrays.append(np.array(frame.index.get_level_values(level)))
+        rows, index = np.arange(1, len(frame) + 1), None if from_file else frame.index
+        return cls.of(source, names, arrays, rows, index=index, from_file=from_file)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns or name in self.aliases or name in self.repeated
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.columns or name in self.aliases:
+            return self.columns[self.aliases.get(name, name)]
+        if name in self.repeated:
+            raise ValueError(
+                f"{self.source} has several columns named {name}. Letter case does not tell "
+                "them apart; rename or remove all but one."
+            )
+        raise self.absent(name)
+
+    def absent(self, name: str) -> ValueError:
+        """The error for a column that is needed but not there."""
+        close = difflib.get_close_matches(name, self.columns, 1)
+        return ValueError(
+            f"{self.source} has no column {name}. Its columns are {listed(list(self.columns))}. "
+            f"If it goes by another name, read the table with "
+            f"columns={{{name!r}: {close[0] if close else '...'!r}}}."
+        )
+
+    def take(self, rows: Indices) -> "Cells":
+        """The rows at these positions."""
+        return replace(
+            self,
+            columns={name: array[rows] for name, array in self.columns.items()},
+            rows=self.rows[rows],
+            index=None if self.index is None else self.index[rows],
+        )
+
+    def renamed(self, theirs: Mapping[str, str]) -> "Cells":
+        """Give columns our names, which displace any that the table has. Theirs still work."""
+        moved = {ours: self[their] for ours, their in theirs.items()}
+        gone = {*theirs, *theirs.values()}
+        return replace(
+            self,
+            columns=moved | {name: a for name, a in self.columns.items() if name not in gone},
+            aliases={
+                their: ours
+                for ours, their in theirs.items()
+                if their not in theirs and their not in EVENT_COLUMNS
+            },
+        )
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether the column is stored as numbers."""
+        array = self[name]
+        return isinstance(array, np.ndarray) and array.dtype.kind in "fiub"
+
+    def distinct(self, name: str) -> tuple[Indices, list[Any]]:
+        """Each row's position among the column's distinct cells, and those. The last is empty."""
+        import pandas as pd
+
+        try:
+            codes, cells = pd.factorize(self[name])
+        except TypeError:
+            raise ValueError(f"{self.source}: each cell of {name} must hold one value.") from None
+        return codes, [*pd.Index(cells, dtype=cells.dtype).tolist(), ""]
+
+    def mapped(self, name: str, read: Callable[[Any], Any], dtype: Any = None) -> Any:
+        """``read`` of each row's cell, called once for each distinct cell."""
+        codes, cells = self.distinct(name)
+        return np.array([read(cell) for cell in cells], dtype)[codes]
+
+    def parsed(self, name: str) -> tuple[Array, Mask | None]:
+        """The column's numbers, NaN where there is none, and which rows hold something else."""
+        if self.is_numeric(name):
+            return self[name].astype(float, copy=False), None
+        codes, cells = self.distinct(name)
+        numbers = [number_of(cell, self.decimal) for cell in cells]
+        unread = np.array([number is None for number in numbers])
+        return np.array(numbers, dtype=float)[codes], unread[codes] if unread.any() else None
+
+    def numbers(self, name: str, used: Mask | None = None, finite: bool = True) -> Array:
+        """The column's numbers, NaN where there is none. Other cells of used rows are refused."""
+        values, unread = self.parsed(name)
+        if unread is not None:
+            self.refuse_text(name, unread if used is None else unread & used)
+        if finite:
+            infinite = np.isinf(values)
+            self.refuse(infinite if used is None else infinite & used, name, "It must be finite.")
+        return values
+
+    def refuse_text(self, name: str, wrong: Mask, advice: str = "") -> None:
+        """Refuse the first of these cells, which are not numbers."""
+        if wrong.any() and is_ambiguous(str(self[name][wrong.argmax()])):
+            advice = (
+                "Its mark may be decimal or may group thousands. Remove thousands separators, or "
+                "give the decimal mark, as in read_events(..., decimal=',')."
+            )
+        self.refuse(wrong, name, advice or "Write a number with no unit, or '.' for no value.")
+
+    def refuse(self, wrong: Mask, name: str, advice: str, among: Indices | None = None) -> None:
+        """Fail at the first wrong row, if any. ``among`` gives the rows that ``wrong`` is about."""
+        if wrong.any():
+            self.fail(int(wrong.argmax() if among is None else among[wrong].min()), name, advice)
+
+    def fail(self, position: int, name: str, advice: str) -> NoReturn:
+        """Raise a ``ValueError`` that names a cell and says what mends it."""
+        notes = [] if self.index is None else [f"index {shown(self.index[position])}"]
+        if name != "ID" and "ID" in self.columns:
+            notes.append(f"ID {self._quoted('ID', position)}")
+        where = f"row {self.rows[position]}" + (f" ({', '.join(notes)})" if notes else "")
+        raise ValueError(
+            f"{self.source}, {where}: {name} is {self._quoted(name, position)}. {advice}"
+        )
+
+    def _quoted(self, name: str, position: int) -> str:
+        import pandas as pd
+
+        cell = self[name][position] if name in self else None
+        return shown(None if pd.isna(cell) is True else cell)
+
+
+def arrays_of(frame: Any) -> list[Any]:
+    """A copy of each column: a NumPy array if it holds plain numbers, else one of pandas."""
+    return [
+        (
+            column.to_numpy(copy=True)
+            if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubO"
+            else column.array.copy()
+        )
+        for _, column in frame.items()
+    ]

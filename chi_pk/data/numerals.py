@@ -1,0 +1,57 @@
+"""Numbers as people type them."""
+
+import math
+import re
+from numbers import Real
+from typing import Any
+
+NO_VALUE = ("", ".", "NA")
+_ALSO_NO_NUMBER = {"", ".", "NA", "N/A", "NAN", "NULL"}
+_PLAIN = re.compile(r"[-+]?(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?|[iI]nf)")
+_EITHER = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,250 is 1250 or 1.25
+_AMBIGUOUS = re.compile(_EITHER)
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
+
+
+def number_of(cell: Any, decimal: str | None) -> float | None:
+    """A cell's number, NaN if it has no value, and ``None`` if it cannot be read with certainty.
+
+    ``decimal`` is the table's decimal mark, if that is known.
+    """
+    if isinstance(cell, Real) and not isinstance(cell, int):
+        return float(cell)
+    text = str(int(cell) if isinstance(cell, bool) else cell).strip().replace("−", "-")
+    if _PLAIN.fullmatch(text):
+        if (decimal is None or decimal not in text) and is_ambiguous(text):
+            return None
+        return float(text.replace(",", "."))
+    if grouped := _GROUPED.fullmatch(text):
+        return float(text.replace(grouped[1], "").replace(",", "."))
+    return math.nan if text.upper() in _ALSO_NO_NUMBER else None
+
+
+def is_ambiguous(text: str) -> bool:
+    """Whether the one mark in this number may be decimal or may group thousands."""
+    return bool(_AMBIGUOUS.fullmatch(text.strip()))
+
+
+def label_of(cell: Any) -> str:
+    """A cell as text to compare: empty for no value, and whole numbers without a point."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    text = str(cell).strip()
+    return "" if text in NO_VALUE else text
+
+
+def decimal_mark(text: str, separator: str) -> str | None:
+    """The decimal mark that a table's numbers prove, or else its separator implies."""
+    edge = '"' if separator == "," else rf'\s"{separator}'
+
+    def is_used(mark: str) -> bool:
+        number = rf"(?!{_EITHER}[{edge}])[-+]?[0-9]*[{mark}][0-9]+(?:[eE][-+]?[0-9]+)?"
+        return mark in text and bool(re.search(rf"[{edge}][<>]?{number}[{edge}]", text))
+
+    if is_used(","):
+        return None if is_used(".") else ","
+    # Semicolons are written where the comma is decimal, and there a point groups thousands.
+    return "," if separator == ";" and not is_used(".") else "."

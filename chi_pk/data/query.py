@@ -1,0 +1,123 @@
+"""Expressions over a table's columns, worked out on whole arrays."""
+
+import ast
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chi_pk.arrays import Array, Mask
+from chi_pk.data.cells import ZERO_IF_EMPTY, Cells, key_of
+from chi_pk.data.numerals import label_of
+from chi_pk.syntax import parse_expression
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: lambda x: ~is_true(x),
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in ("exp", "log", "log10", "sqrt", "abs", "floor", "ceil", "sin", "cos", "tanh")
+} | {"expit": lambda x: 1 / (1 + np.exp(-x))}
+_EXTREMES = {"min": np.minimum, "max": np.maximum}
+
+
+def evaluate(text: str, cells: Cells) -> Array:
+    """The expression's value in each row. A condition is 0 or 1."""
+    try:
+        with np.errstate(all="ignore"):
+            value = _value(parse_expression(text), cells, np.ones(len(cells), dtype=bool))
+    except RecursionError:
+        raise ValueError(f"{text[:80]!r} chains too many operations.") from None
+    except ValueError as error:
+        raise ValueError(f"In the expression {text[:80]!r}: {error}") from None
+    return np.broadcast_to(value, len(cells))
+
+
+def is_true(value: Array) -> Mask:
+    """Whether each value is a number other than 0."""
+    return np.abs(value) > 0
+
+
+def _value(node: ast.expr, cells: Cells, used: Mask) -> Any:
+    """As floats. ``used`` marks the rows that ``and``, ``or`` and ``if`` have not yet settled."""
+    result: Any
+    match node:
+        case ast.Constant(value=float(number)):
+            result = number
+        case ast.Constant(value=str()):
+            raise ValueError("text can only be compared with a column, by == or !=")
+        case ast.Name(id=name):
+            result, unread = _column(name, cells)
+            if unread is not None:
+                advice = f"Leave such rows out first, as in \"{name} != 'that text' and ...\"."
+                cells.refuse_text(key_of(name), unread & used, advice)
+        case ast.UnaryOp() if type(node.op) in _OPERATORS:
+            result = _OPERATORS[type(node.op)](_value(node.operand, cells, used))
+        case ast.BinOp() if type(node.op) in _OPERATORS:
+            sides = _value(node.left, cells, used), _value(node.right, cells, used)
+            result = _OPERATORS[type(node.op)](*sides)
+        case ast.BoolOp():
+            goes_on = isinstance(node.op, ast.And)
+            for operand in node.values:
+                used = used & (is_true(_value(operand, cells, used)) == goes_on)
+            result = used == goes_on
+        case ast.IfExp():
+            test = is_true(_value(node.test, cells, used))
+            body = _value(node.body, cells, used & test)
+            result = np.where(test, body, _value(node.orelse, cells, used & ~test))
+        case ast.Compare():
+            operands, result = [node.left, *node.comparators], used
+            for left, operator, right in zip(operands, node.ops, operands[1:], strict=False):
+                result = result & _compare(left, operator, right, cells, result)
+        case ast.Call(func=ast.Name(id=name), args=[argument]) if name in _FUNCTIONS:
+            result = _FUNCTIONS[name](_value(argument, cells, used))
+        case ast.Call(func=ast.Name(id=name), args=[_, _, *_]) if name in _EXTREMES:
+            result = functools.reduce(_EXTREMES[name], [_value(a, cells, used) for a in node.args])
+        case _:
+            raise ValueError(f"{ast.unparse(node)[:80]} is not a known operation or function call")
+    return np.asarray(result, dtype=float)
+
+
+def _column(name: str, cells: Cells) -> tuple[Array, Mask | None]:
+    values, unread = cells.parsed(key_of(name))
+    if key_of(name) in ZERO_IF_EMPTY:
+        empty = np.isnan(values) if unread is None else np.isnan(values) & ~unread
+        values = np.where(empty, 0, values)
+    return values, unread
+
+
+def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr, cells: Cells, used: Mask) -> Any:
+    if not isinstance(operator, ast.Eq | ast.NotEq):
+        return _OPERATORS[type(operator)](_value(left, cells, used), _value(right, cells, used))
+    sides = left, right
+    if any(isinstance(side, ast.Constant) and isinstance(side.value, str) for side in sides):
+        equal = _labels(left, cells) == _labels(right, cells)
+    else:  # A cell of text equals no number.
+        a, b = (
+            _column(side.id, cells)[0] if isinstance(side, ast.Name) else _value(side, cells, used)
+            for side in sides
+        )
+        equal = a == b
+        if isinstance(left, ast.Name) and isinstance(right, ast.Name):
+            equal |= _labels(left, cells) == _labels(right, cells)
+    return equal == isinstance(operator, ast.Eq)
+
+
+def _labels(node: ast.expr, cells: Cells) -> Any:
+    if isinstance(node, ast.Constant):
+        return label_of(node.value)
+    if isinstance(node, ast.Name):
+        return cells.mapped(key_of(node.id), label_of, object)
+    raise ValueError("text can only be compared with a column, by == or !=")

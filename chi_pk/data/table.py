@@ -1,0 +1,251 @@
+"""The checked event table."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from chi_pk.arrays import Array, Indices, Mask, positions_of
+from chi_pk.data.cells import DATE_COLUMNS, ZERO_IF_EMPTY, Cells, key_of
+from chi_pk.data.clock import HOUR, read_times
+from chi_pk.data.derived import filled, time_after_dose
+from chi_pk.data.doses import into_states, is_dose, read_doses, read_kinds
+from chi_pk.data.measurements import read_measurements, read_outputs
+from chi_pk.data.observations import Observations
+from chi_pk.data.order import acting_order
+from chi_pk.data.schedule import OTHER, RESET, SAMPLE, Schedule
+from chi_pk.data.subjects import read_subjects
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class EventTable:
+    """Doses, samples and covariates of some subjects, checked and never changed afterwards.
+
+    Make one with ``read_events`` or ``Regimen``. *Rows* are in the order given. *Records* are
+    the same rows in the order that they act: subject by subject, and by time between resets.
+    """
+
+    def __init__(self, cells: Cells, locf: bool = False) -> None:
+        self._cells, self._locf = cells, locf
+        # By row.
+        times = read_times(cells)
+        self._row_subjects, self._ids = read_subjects(cells)
+        self._row_evid = read_kinds(cells)
+        self._measured = (
+            read_measurements(cells, self._row_evid == SAMPLE) if "DV" in cells else None
+        )
+        # By record.
+        self._order, self._time = acting_order(cells, self._row_subjects, times, self._row_evid)
+        self._evid = self._by_record(self._row_evid)
+        self._starts = np.searchsorted(self._subjects, np.arange(len(self._ids) + 1))
+        self._dose_rows = self._rows_of(is_dose(self._evid))
+        self._doses = read_doses(cells, self._dose_rows)
+        self._row_time = times.values
+        if times.is_clock:
+            origins = self._time[self._starts[:-1]]
+            self._time = (self._time - origins[self._subjects]) / HOUR
+            self._row_time = self._by_row(self._time)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __repr__(self) -> str:
+        return (
+            f"<EventTable: {len(self._ids)} subjects, {len(self._doses)} dose records, "
+            f"{np.count_nonzero(self._evid == SAMPLE)} samples>"
+        )
+
+    @property
+    def ids(self) -> list[Any]:
+        """The subjects' IDs as they were given, in order of first appearance."""
+        return self._ids.tolist()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The rows as they were understood, with upper-case names and the time after dose, TAD.
+
+        Dates and clock times have become hours. Gaps in covariates stay.
+        """
+        import pandas as pd
+
+        cells = self._cells
+        columns = {
+            "ID": self._ids[self._row_subjects],
+            "TIME": self._row_time,
+            "EVID": self._row_evid.astype(np.int64),
+            "TAD": self._by_row(self._time_after_dose()),
+        }
+        if self._measured is not None:
+            columns["DV"] = self._measured.values
+            if self._measured.censoring is not None:
+                columns["CENS"] = self._measured.censoring
+        names = [name for name in cells.columns if name not in DATE_COLUMNS]
+        for name in set(names) - set(columns):
+            values, unread = cells.parsed(name)
+            if name in ZERO_IF_EMPTY:
+                columns[name] = np.nan_to_num(values)
+            else:
+                columns[name] = (
+                    values if unread is None and not cells.is_numeric(name) else cells[name]
+                )
+        order = dict.fromkeys(["ID", *names, "EVID", "CENS", "TAD"])
+        return pd.DataFrame({name: columns[name] for name in order if name in columns})
+
+    def sample_frame(self) -> "pd.DataFrame":
+        """``ID`` and ``TIME`` of the ``EVID`` 0 rows."""
+        import pandas as pd
+
+        sample = self._row_evid == SAMPLE
+        ids = pd.Series(self._ids).array.take(self._row_subjects[sample])
+        return pd.DataFrame({"ID": ids, "TIME": self._row_time[sample]}, copy=False)
+
+    def column(self, name: str) -> Array:
+        """A column's number for each record, with gaps filled within the subject."""
+        name = key_of(name)
+        if name == "TIME":
+            return self._time.copy()
+        if name == "TAD" and name not in self._cells:
+            return self._time_after_dose()
+        values = np.array(self._by_record(self._cells.numbers(name)))
+        if name in ZERO_IF_EMPTY:
+            return np.nan_to_num(values)
+        # An occasion's own values come before those of the subject's other occasions.
+        if np.isnan(values).any():
+            for groups in (np.cumsum(self._opens), self._subjects):
+                values = filled(values, groups, self._locf)
+            advice = "This subject has no value on any row. Give one, or leave the subject out."
+            self._cells.refuse(self._by_row(np.isnan(values)), name, advice)
+        return values
+
+    def subject_values(self, name: str) -> Array:
+        """Each subject's one value of a column. A value that changes is refused."""
+        values = self.column(name)
+        firsts = values[self._starts[:-1]]
+        changed = self._by_row(values != firsts[self._subjects])
+        if key_of(name) in self._cells:  # Point at a cell that was given, not at a filled gap.
+            given = changed & ~np.isnan(self._cells.parsed(key_of(name))[0])
+            changed = given if given.any() else changed
+        self._cells.refuse(
+            changed,
+            key_of(name),
+            "It differs from the subject's first value, but one value per subject is needed here. "
+            "A covariate that changes belongs in the model's equations.",
+        )
+        return firsts
+
+    def select(self, subjects: ArrayLike) -> "EventTable":
+        """The subjects at these positions. If any repeats, the IDs become 1, 2, ... in order."""
+        chosen = np.arange(len(self._ids))[np.asarray(subjects, dtype=np.int64)]
+        if not chosen.size:
+            raise ValueError("Select at least one subject.")
+        grouped = np.argsort(self._row_subjects, kind="stable")
+        cells = self._cells.take(grouped[positions_of(self._starts, chosen)])
+        distinct = len(np.unique(chosen)) == len(chosen)
+        ids = self._ids[chosen] if distinct else np.arange(1, len(chosen) + 1)
+        columns = cells.columns | {"ID": np.repeat(ids, np.diff(self._starts)[chosen])}
+        return EventTable(replace(cells, columns=columns, from_file=False), self._locf)
+
+    # What models and likelihoods call.
+
+    def schedule(
+        self,
+        states: Sequence[str],
+        default_state: int | None,
+        covariates: Sequence[str] = (),
+        *,
+        modelled: Mapping[str, Collection[int]] | None = None,
+    ) -> Schedule:
+        """The records for a model's simulator. Every ``EVID`` 0 record is a sample of output 0.
+
+        ``modelled`` maps ``"rate"`` and ``"duration"`` to the states that have that statement.
+        """
+        return Schedule(
+            self.ids,
+            self._starts,
+            self._time,
+            self._evid,
+            into_states(self._cells, self._dose_rows, self._doses, states, default_state, modelled),
+            np.zeros(np.count_nonzero(self._evid == SAMPLE), dtype=np.int64),
+            np.column_stack([self.column(n) for n in covariates])
+            if covariates
+            else np.empty((0, 0)),
+            self._locf,
+        )
+
+    @cached_property
+    def sample_rows(self) -> Indices:
+        """For each sample of ``schedule``, its position among the ``EVID`` 0 rows."""
+        sample = self._row_evid == SAMPLE
+        if self._order is None:
+            return np.arange(np.count_nonzero(sample))
+        return (np.cumsum(sample) - 1)[self._rows_of(self._evid == SAMPLE)]
+
+    def observations(
+        self,
+        states: Sequence[str],
+        default_state: int | None,
+        covariates: Sequence[str],
+        outputs: Sequence[str],
+        *,
+        modelled: Mapping[str, Collection[int]] | None = None,
+        labels: Mapping[str, Any] | None = None,
+    ) -> Observations:
+        """The values that enter a likelihood. Other samples become ``EVID`` 2 records.
+
+        ``labels`` gives each output's ``DVID`` where that is neither its name nor its number.
+        """
+        rows = self.observation_rows
+        assert self._measured is not None
+        values, usable, censoring, limits = self._measured
+        evid = self._evid.copy()
+        evid[(evid == SAMPLE) & ~self._by_record(usable)] = OTHER
+        schedule = replace(
+            self.schedule(states, default_state, covariates, modelled=modelled),
+            evid=evid,
+            outputs=read_outputs(self._cells, rows, outputs, states, labels),
+        )
+        return Observations(
+            schedule,
+            values[rows],
+            np.zeros(len(rows)) if censoring is None else censoring[rows],
+            np.full(len(rows), np.nan) if limits is None else limits[rows],
+        )
+
+    @property
+    def observation_rows(self) -> Indices:
+        """For each value of ``observations``, the position of its row in ``to_frame()``."""
+        if self._measured is None:
+            raise self._cells.absent("DV")
+        return self._rows_of(self._by_record(self._measured.usable))
+
+    @property
+    def _subjects(self) -> Indices:
+        return self._by_record(self._row_subjects)
+
+    @property
+    def _opens(self) -> Mask:
+        """Whether each record starts a subject or resets it."""
+        opens = self._evid >= RESET
+        opens[self._starts[:-1]] = True
+        return opens
+
+    def _time_after_dose(self) -> Array:
+        dosed = np.flatnonzero(is_dose(self._evid))
+        return time_after_dose(self._time, self._opens, dosed, self._doses)
+
+    def _rows_of(self, records: Mask) -> Indices:
+        return np.flatnonzero(records) if self._order is None else self._order[records]
+
+    def _by_record(self, by_row: NDArray[Any]) -> NDArray[Any]:
+        return by_row if self._order is None else by_row[self._order]
+
+    def _by_row(self, by_record: NDArray[Any]) -> NDArray[Any]:
+        if self._order is None:
+            return by_record
+        by_row = np.empty_like(by_record)
+        by_row[self._order] = by_record
+        return by_row
