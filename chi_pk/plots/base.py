@@ -30,6 +30,7 @@ def label_axes(figure: Figure, **labels: object) -> None:
 class _OneFigure:
     def __init__(self) -> None:
         self._fig = Figure()
+        self._series: dict[str, int] = {}
 
     @property
     def figure(self) -> Figure:
@@ -39,6 +40,10 @@ class _OneFigure:
     def show(self) -> None:
         """Show the figure in the notebook or a browser."""
         self._fig.show()
+
+    def _index_of(self, label: str) -> int:
+        """An individual's place among all that were added, which gives it its own marker."""
+        return self._series.setdefault(label, len(self._series))
 
 
 class SingleFigure(_OneFigure):

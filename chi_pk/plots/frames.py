@@ -9,7 +9,7 @@ _NUMERIC = ("time", "value", "dose", "estimate")
 
 
 def select(data: Any, **keys: Hashable) -> pd.DataFrame:
-    """Some columns under the keywords' names. IDs become text, and numbers written as text floats."""
+    """Some columns under the keywords' names. IDs become text, and quantities floats."""
     if not isinstance(data, pd.DataFrame):
         raise TypeError(f"The data must be a pandas.DataFrame, not a {type(data).__name__}.")
     for key in keys.values():

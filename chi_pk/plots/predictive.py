@@ -54,7 +54,6 @@ def _prediction_traces(samples: pd.DataFrame, bulk_probs: Sequence[float] | None
                 "fill": "toself",
                 "fillcolor": translucent(BLUE, 0.25),
                 "line": {"color": translucent(BLUE, 0.5), "width": 1},
-                "zorder": -1,  # behind the measurements, whichever came first
             }
         )
     return traces

@@ -60,8 +60,8 @@ class ResidualPlot(SingleFigure):
         pairs = measured.assign(x=mean, y=shown / mean if show_relative else shown)
         self._fig.add_traces(
             [
-                points(f"ID: {label}", index, rows["x"], rows["y"])
-                for index, (label, rows) in enumerate(pairs.groupby("id", sort=False))
+                points(f"ID: {label}", self._index_of(label), rows["x"], rows["y"])
+                for label, rows in pairs.groupby("id", sort=False)
             ]
         )
         self._fig.update_yaxes(zeroline=show_residuals, zerolinecolor=INK, zerolinewidth=1)

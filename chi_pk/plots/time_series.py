@@ -51,8 +51,8 @@ class ObservationFigure(SingleFigure):
         table = rows_of(table, observable)
         self._fig.add_traces(
             [
-                points(f"ID: {label}", index, rows["time"], rows["value"])
-                for index, (label, rows) in enumerate(table.groupby("id", sort=False))
+                points(f"ID: {label}", self._index_of(label), rows["time"], rows["value"])
+                for label, rows in table.groupby("id", sort=False)
             ]
         )
         self._label_bare_axes(time_key, table["observable"].iloc[0])
@@ -88,8 +88,8 @@ class DoseAndObservationFigure(SingleSubplotFigure):
         table = select(data, id=id_key, dose=dose_key, duration=dose_duration_key, **keys)
         everything = table.groupby("id", sort=False)
         traces = []
-        for index, (label, rows) in enumerate(rows_of(table, observable).groupby("id", sort=False)):
-            name = f"ID: {label}"
+        for label, rows in rows_of(table, observable).groupby("id", sort=False):
+            name, index = f"ID: {label}", self._index_of(label)
             traces.append(dose_points(name, index, everything.get_group(label)))
             traces.append(points(name, index, rows["time"], rows["value"]) | LOWER_PANEL)
         self._fig.add_traces(traces)
