@@ -23,7 +23,7 @@ class Entry:
     route: str | None  # the state that doses enter
     input: str | None  # the parameter that a PK model's concentration replaces
     outputs: tuple[str, ...]
-    legend: dict[str, tuple[str, str]]  # the unit and meaning of each variable
+    legend: dict[str, tuple[str, str]]  # the unit and meaning of each SBML id
 
 
 @functools.cache
@@ -45,15 +45,10 @@ def read_entry(name: str) -> Entry:
         return " ".join(model.findtext(f".//{{*}}p[@class='{role}']", "").split())
 
     units = {"dimensionless": "1"} | {unit["id"]: unit["name"] for unit in all_of("unitDefinition")}
-    legend = {}
-    for tag, pattern in (("parameter", "global.{}"), ("compartment", "{}.size")):
-        for part in all_of(tag):
-            legend[pattern.format(part["id"])] = units[part["units"]], part["name"]
-    for species in all_of("species"):
-        stem, amount = "{compartment}.{id}".format(**species), units[species["substanceUnits"]]
-        volume, _ = legend[species["compartment"] + ".size"]
-        legend[stem + "_amount"] = amount, species["name"]
-        legend[stem + "_concentration"] = f"{amount}/{volume}", species["name"]
+    legend = {
+        part["id"]: (units[part.get("units") or part["substanceUnits"]], part["name"])
+        for part in (*all_of("compartment"), *all_of("species"), *all_of("parameter"))
+    }
     (use,) = all_of("library")
     return Entry(
         name=name,

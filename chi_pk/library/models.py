@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,10 @@ from chi_pk.library.entry import KINDS, model_paths, read_entry
 from chi_pk.library.files import look_up
 
 if TYPE_CHECKING:
+    from chi_pk.library.summary import ModelSummary
     from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
+
+_COUNTS = {"1": "one", "2": "two", "3": "three"}  # of compartments, as the names spell them
 
 
 class ModelLibrary:
@@ -21,6 +25,42 @@ class ModelLibrary:
         if kind is not None and kind not in KINDS:
             raise ValueError(f"The kind must be one of {KINDS}, not {kind!r}.")
         return [name for name, path in model_paths().items() if kind in (None, path.parent.name)]
+
+    def search(self, text: str) -> builtins.list[str]:
+        """The models whose name, description or reference has a word starting with each word given.
+
+        Those that match by name or title come first.
+        """
+        wanted = [_COUNTS.get(word, word) for word in _words(text)]
+
+        def matches(*fields: str) -> bool:
+            words = _words(" ".join(fields))
+            return all(any(word.startswith(part) for word in words) for part in wanted)
+
+        entries = [*map(read_entry, model_paths())]
+        best = [each.name for each in entries if matches(each.name, each.title)]
+        return best + [
+            each.name
+            for each in entries
+            if each.name not in best
+            and matches(each.name, each.title, each.description, each.reference)
+        ]
+
+    def describe(self, name: str) -> ModelSummary:
+        """A model's equations, parameters with units and defaults, outputs and reference."""
+        from chi_pk.library.summary import summarise
+
+        return summarise(read_entry(name))
+
+    def get(self, name: str) -> Any:
+        """A model by name, with its outputs set.
+
+        One that takes doses is a ``PKPDModel`` with its route set; a PD model is an ``SBMLModel``.
+        """
+        model = self._load(name)
+        if route := read_entry(name).route:
+            model.set_administration(*route.split("."))
+        return model
 
     def path(self, name: str) -> Path:
         """A model's SBML file."""
@@ -50,3 +90,7 @@ class ModelLibrary:
         model = (PKPDModel if entry.route else SBMLModel)(self.path(name))
         model.set_outputs(entry.outputs)
         return model
+
+
+def _words(text: str) -> builtins.list[str]:
+    return re.findall(r"[^\W_]+", text.lower())

@@ -15,7 +15,11 @@
       </body>
     </notes>
     <annotation>
-      <library xmlns="urn:chi-pk:library" route="depot.drug_depot_amount" outputs="central.drug_concentration"/>
+      <library xmlns="urn:chi-pk:library" route="depot.drug_amount" outputs="central.drug_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug_depot" key="depot.drug_amount"/>
+        <state id="drug" key="central.drug_amount"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">
@@ -52,7 +56,7 @@
       </unitDefinition>
     </listOfUnitDefinitions>
     <listOfCompartments>
-      <compartment id="depot" name="Site of administration" units="L" spatialDimensions="3" constant="true"/>
+      <compartment id="depot" name="Site of administration" units="dimensionless" spatialDimensions="0" constant="true"/>
       <compartment id="central" name="Central volume" size="45" units="L" spatialDimensions="3" constant="true"/>
     </listOfCompartments>
     <listOfSpecies>
@@ -67,11 +71,6 @@
       <parameter id="michaelis_constant" name="Concentration at half the maximum rate, Km" value="4" units="mg_per_L" constant="true"/>
     </listOfParameters>
     <listOfInitialAssignments>
-      <initialAssignment symbol="depot">
-        <math xmlns="http://www.w3.org/1998/Math/MathML">
-          <cn sbml:units="L">1</cn>
-        </math>
-      </initialAssignment>
       <initialAssignment symbol="drug_depot">
         <math xmlns="http://www.w3.org/1998/Math/MathML">
           <cn sbml:units="mg">0</cn>

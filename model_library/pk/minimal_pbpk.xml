@@ -20,6 +20,13 @@
     </notes>
     <annotation>
       <library xmlns="urn:chi-pk:library" route="central.drug_amount" outputs="central.drug_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug" key="central.drug_amount"/>
+        <state id="drug_tissue_1" key="tissue_1.drug_amount"/>
+        <state id="drug_tissue_2" key="tissue_2.drug_amount"/>
+        <derived id="[drug_tissue_1]" key="tissue_1.drug_concentration"/>
+        <derived id="[drug_tissue_2]" key="tissue_2.drug_concentration"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">

@@ -18,6 +18,10 @@
     </notes>
     <annotation>
       <library xmlns="urn:chi-pk:library" route="central.drug_amount" outputs="central.drug_concentration metabolite_space.metabolite_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug" key="central.drug_amount"/>
+        <state id="metabolite" key="metabolite_space.metabolite_amount"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">

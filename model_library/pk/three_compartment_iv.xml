@@ -17,6 +17,13 @@
     </notes>
     <annotation>
       <library xmlns="urn:chi-pk:library" route="central.drug_amount" outputs="central.drug_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug" key="central.drug_amount"/>
+        <state id="drug_peripheral_1" key="peripheral_1.drug_amount"/>
+        <state id="drug_peripheral_2" key="peripheral_2.drug_amount"/>
+        <derived id="[drug_peripheral_1]" key="peripheral_1.drug_concentration"/>
+        <derived id="[drug_peripheral_2]" key="peripheral_2.drug_concentration"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">

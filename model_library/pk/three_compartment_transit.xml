@@ -19,7 +19,19 @@
       </body>
     </notes>
     <annotation>
-      <library xmlns="urn:chi-pk:library" route="depot.drug_depot_amount" outputs="central.drug_concentration"/>
+      <library xmlns="urn:chi-pk:library" route="depot.drug_amount" outputs="central.drug_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug_depot" key="depot.drug_amount"/>
+        <state id="drug" key="central.drug_amount"/>
+        <state id="drug_peripheral_1" key="peripheral_1.drug_amount"/>
+        <state id="drug_peripheral_2" key="peripheral_2.drug_amount"/>
+        <state id="drug_transit_1" key="depot.drug_transit_1_amount"/>
+        <state id="drug_transit_2" key="depot.drug_transit_2_amount"/>
+        <state id="drug_transit_3" key="depot.drug_transit_3_amount"/>
+        <state id="drug_absorbable" key="depot.drug_absorbable_amount"/>
+        <derived id="[drug_peripheral_1]" key="peripheral_1.drug_concentration"/>
+        <derived id="[drug_peripheral_2]" key="peripheral_2.drug_concentration"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">
@@ -56,7 +68,7 @@
       </unitDefinition>
     </listOfUnitDefinitions>
     <listOfCompartments>
-      <compartment id="depot" name="Site of administration" units="L" spatialDimensions="3" constant="true"/>
+      <compartment id="depot" name="Site of administration" units="dimensionless" spatialDimensions="0" constant="true"/>
       <compartment id="central" name="Central volume" size="30" units="L" spatialDimensions="3" constant="true"/>
       <compartment id="peripheral_1" name="Volume of the fast peripheral compartment" size="60" units="L" spatialDimensions="3" constant="true"/>
       <compartment id="peripheral_2" name="Volume of the slow peripheral compartment" size="150" units="L" spatialDimensions="3" constant="true"/>
@@ -88,11 +100,6 @@
       <parameter id="distribution_clearance_2" name="Clearance between the central and the slow peripheral compartment" value="1" units="L_per_hour" constant="true"/>
     </listOfParameters>
     <listOfInitialAssignments>
-      <initialAssignment symbol="depot">
-        <math xmlns="http://www.w3.org/1998/Math/MathML">
-          <cn sbml:units="L">1</cn>
-        </math>
-      </initialAssignment>
       <initialAssignment symbol="drug_depot">
         <math xmlns="http://www.w3.org/1998/Math/MathML">
           <cn sbml:units="mg">0</cn>

@@ -18,6 +18,14 @@
     </notes>
     <annotation>
       <library xmlns="urn:chi-pk:library" route="central.drug_amount" outputs="central.drug_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug" key="central.drug_amount"/>
+        <state id="drug_peripheral_1" key="peripheral_1.drug_amount"/>
+        <state id="drug_peripheral_2" key="peripheral_2.drug_amount"/>
+        <derived id="[drug_peripheral_1]" key="peripheral_1.drug_concentration"/>
+        <derived id="[drug_peripheral_2]" key="peripheral_2.drug_concentration"/>
+        <modifier id="dose_duration" state="drug" kind="duration"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">
@@ -63,6 +71,7 @@
     </listOfSpecies>
     <listOfParameters>
       <parameter id="absorption_duration" name="Duration of absorption" value="2" units="hour" constant="true"/>
+      <parameter id="dose_duration" name="Duration of each dose into the central compartment" units="hour" constant="false"/>
       <parameter id="clearance" name="Elimination clearance" value="3" units="L_per_hour" constant="true"/>
       <parameter id="distribution_clearance_1" name="Clearance between the central and the fast peripheral compartment" value="10" units="L_per_hour" constant="true"/>
       <parameter id="distribution_clearance_2" name="Clearance between the central and the slow peripheral compartment" value="1" units="L_per_hour" constant="true"/>
@@ -84,6 +93,13 @@
         </math>
       </initialAssignment>
     </listOfInitialAssignments>
+    <listOfRules>
+      <assignmentRule variable="dose_duration">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <ci>absorption_duration</ci>
+        </math>
+      </assignmentRule>
+    </listOfRules>
     <listOfReactions>
       <reaction id="elimination" reversible="false">
         <listOfReactants>

@@ -19,6 +19,13 @@
     </notes>
     <annotation>
       <library xmlns="urn:chi-pk:library" route="central.drug_amount" outputs="central.drug_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug" key="central.drug_amount"/>
+        <state id="target" key="central.target_amount"/>
+        <state id="complex" key="central.complex_amount"/>
+        <state id="drug_peripheral" key="peripheral.drug_amount"/>
+        <derived id="[drug_peripheral]" key="peripheral.drug_concentration"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">

@@ -18,6 +18,12 @@
     </notes>
     <annotation>
       <library xmlns="urn:chi-pk:library" route="central.drug_amount" outputs="central.drug_concentration"/>
+      <model xmlns="urn:chi-pk:sbml:1">
+        <state id="drug" key="central.drug_amount"/>
+        <state id="drug_peripheral" key="peripheral.drug_amount"/>
+        <derived id="[drug_peripheral]" key="peripheral.drug_concentration"/>
+        <modifier id="dose_duration" state="drug" kind="duration"/>
+      </model>
     </annotation>
     <listOfUnitDefinitions>
       <unitDefinition id="L" name="L">
@@ -60,6 +66,7 @@
     </listOfSpecies>
     <listOfParameters>
       <parameter id="absorption_duration" name="Duration of absorption" value="2" units="hour" constant="true"/>
+      <parameter id="dose_duration" name="Duration of each dose into the central compartment" units="hour" constant="false"/>
       <parameter id="clearance" name="Elimination clearance" value="3" units="L_per_hour" constant="true"/>
       <parameter id="distribution_clearance" name="Clearance between the central and the peripheral compartment" value="5" units="L_per_hour" constant="true"/>
     </listOfParameters>
@@ -75,6 +82,13 @@
         </math>
       </initialAssignment>
     </listOfInitialAssignments>
+    <listOfRules>
+      <assignmentRule variable="dose_duration">
+        <math xmlns="http://www.w3.org/1998/Math/MathML">
+          <ci>absorption_duration</ci>
+        </math>
+      </assignmentRule>
+    </listOfRules>
     <listOfReactions>
       <reaction id="elimination" reversible="false">
         <listOfReactants>

@@ -1,0 +1,98 @@
+"""A library model in words and equations."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import myokit
+from myokit.formats.python import PythonExpressionWriter
+
+from chi_pk.library.entry import Entry, model_paths
+from chi_pk.symbolic.description import Description
+from chi_pk.symbolic.expressions import Expression, names_in
+from chi_pk.symbolic.sbml.reader import read_sbml
+
+
+class ParameterSummary(NamedTuple):
+    """One parameter of a library model."""
+
+    name: str
+    default: float
+    unit: str
+    meaning: str
+
+
+@dataclass(frozen=True, repr=False)
+class ModelSummary(Entry):
+    """All that a library model's file says. Print it, or read its fields."""
+
+    parameters: tuple[ParameterSummary, ...]
+    states: tuple[str, ...]  # in the order of CMT
+    equations: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        width = max(len(parameter.name) for parameter in self.parameters)
+        rows = [
+            f"  {name:{width}}  {default:>6g} {unit:9} {meaning}"
+            for name, default, unit, meaning in self.parameters
+        ]
+        return "\n".join(
+            [
+                f"{self.name}: {self.title}\n",
+                textwrap.fill(self.description, 100) + "\n",
+                f"Time unit: {self.time_unit}",
+                f"Doses enter: {self.route}" if self.route else f"Driven by: {self.input}",
+                f"Outputs: {', '.join(self.outputs)}",
+                "Parameters:",
+                *rows,
+                "Equations:",
+                *(f"  {equation}" for equation in self.equations),
+                textwrap.fill(f"Reference: {self.reference}", 100),
+            ]
+        )
+
+
+def summarise(entry: Entry) -> ModelSummary:
+    """Read a model's equations and parameters."""
+    description = read_sbml(model_paths()[entry.name])
+    legend = {description.aliases.get(name): pair for name, pair in entry.legend.items()}
+    parameters = []
+    for parameter in description.parameters.values():
+        unit, meaning = legend[parameter.label]
+        meaning += ", at the start" * (parameter.label in description.states)
+        parameters.append(ParameterSummary(parameter.label, parameter.default, unit, meaning))
+    return ModelSummary(
+        **vars(entry),
+        parameters=tuple(parameters),
+        states=tuple(description.states),
+        equations=tuple(_equations(description)),
+    )
+
+
+class _Writer(PythonExpressionWriter):
+    """Writes as an ``EquationModel`` is typed, with the prefix ``global.`` left out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._function_prefix = ""
+        self.set_lhs_function(lambda name: _short(name.var()))
+
+    def _ex_number(self, number: myokit.Number) -> str:
+        return f"{number.eval():g}"
+
+
+def _short(key: str) -> str:
+    return key.removeprefix("global.")
+
+
+def _equations(description: Description) -> list[str]:
+    sides: dict[str, Expression] = {}
+    for key, state in description.states.items():
+        sides[f"dot({_short(key)})"] = state.derivative
+        sides |= {f"{kind}({_short(key)})": value for kind, value in state.modifiers.items()}
+        is_parameter = any(name.startswith("init(") for name in names_in(state.initial))
+        if not is_parameter and myokit.Number(0) not in state.initial.walk():
+            sides[f"init({_short(key)})"] = state.initial
+    sides |= {_short(key): value for key, value in description.derived.items()}
+    writer = _Writer()
+    return [f"{left} = {writer.ex(right)}".replace(" + -", " - ") for left, right in sides.items()]
