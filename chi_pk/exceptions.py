@@ -7,3 +7,13 @@ class SimulationError(RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """A result may not be trusted. The message names the parameters."""
+
+
+class DosingError(SimulationError, ValueError):
+    """The parameters give a dose an impossible lag, bioavailability, rate or duration."""
+
+
+class UnknownNameError(KeyError, ValueError):
+    """A name that the model lacks. It is a ``KeyError`` as in chi, and bad input like any other."""
+
+    __str__ = ValueError.__str__

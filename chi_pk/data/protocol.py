@@ -1,5 +1,6 @@
 """Doses to and from ``myokit.Protocol``, which chi's calls take and return."""
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,15 +15,15 @@ if TYPE_CHECKING:
 BOLUS_DURATION = 0.01  # A protocol holds only rates, so chi writes a bolus as this short infusion.
 
 
-def doses_of(protocol: "myokit.Protocol", state: int) -> tuple[Array, NDArray[np.void]]:
-    """The times and doses of a protocol of rates. Events that overlap add up."""
-    events = [event for event in protocol.events() if event.level() and event.duration()]
-    doses = np.zeros(len(events), DOSE_FIELDS)
-    for i, event in enumerate(events):
-        repeats = (event.multiplier() or np.inf) - 1 if event.period() else 0
-        amount = event.level() * event.duration()
-        doses[i] = (amount, 0, event.duration(), event.period(), repeats, state, 0)
-    return np.array([event.start() for event in events], dtype=float), doses
+def doses_of(events: Iterable[Sequence[float]], state: int) -> tuple[Array, NDArray[np.void]]:
+    """The times and doses of a protocol's events, each given as ``schedule``'s five arguments."""
+    times, doses = [], []
+    for rate, start, duration, period, multiplier in events:
+        if rate and duration:
+            repeats = (multiplier or np.inf) - 1 if period else 0
+            times.append(start)
+            doses.append((rate * duration, 0, duration, period, repeats, state, 0))
+    return np.array(times, dtype=float), np.array(doses, DOSE_FIELDS)
 
 
 def protocol_of(times: Array, doses: NDArray[np.void]) -> "myokit.Protocol":

@@ -82,6 +82,10 @@ class MechanisticModel:
         """The states that ``CMT`` may name, and the index of the default one if there is any."""
         return [], 0 if self.supports_dosing() else None
 
+    def _modelled_infusions(self) -> dict[str, set[int]]:
+        """The states that have a ``rate`` and a ``duration`` statement, for ``RATE`` -1 and -2."""
+        return {"rate": set(), "duration": set()}
+
     def _covariates(self) -> tuple[str, ...]:
         """The data columns that the equations read."""
         return ()

@@ -1,0 +1,63 @@
+"""Compiled kernels on disk.
+
+A kernel is ``<hash of all that made it>/<hash of its own bytes>.so``. It appears by one rename,
+so racing processes never see half a file, and a damaged one is noticed and compiled again.
+"""
+
+import ctypes
+import hashlib
+import os
+import platform
+import stat
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from chi_pk.kernel.compiler import FLAGS, TEMPLATES, compile_library, find_compiler
+
+
+def load_library(source: str) -> ctypes.CDLL:
+    """The compiled source, from the cache if it is there."""
+    compiler = find_compiler()
+    made_by = (source, compiler, os.stat(compiler[0]).st_mtime, FLAGS, _surroundings())
+    try:
+        folder = _cache_folder() / _digest(repr(made_by).encode())
+        for path in folder.glob("*.so"):
+            if _digest(path.read_bytes()) == path.stem:
+                return ctypes.CDLL(str(path))
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            built = compile_library(compiler, source, Path(scratch))
+            path = built.replace(folder / f"{_digest(built.read_bytes())}.so")
+        return ctypes.CDLL(str(path))
+    except OSError:  # The cache is read-only, full or unsafe, which only costs time.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            return ctypes.CDLL(str(compile_library(compiler, source, Path(scratch))))
+
+
+def _cache_folder() -> Path:
+    root = os.environ.get("CHI_PK_CACHE") or platformdirs.user_cache_path("chi_pk", appauthor=False)
+    folder = Path(root).expanduser().absolute() / "kernels"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    if os.name == "posix" and (shared or status.st_uid != os.getuid()):
+        raise PermissionError(f"Others could put code in {folder}.")
+    return folder
+
+
+@cache
+def _surroundings() -> tuple[str, ...]:
+    """The templates, and the processor: machines of a cluster may share a home folder."""
+    processor = f"{platform.machine()} {platform.node()}"
+    if (listing := Path("/proc/cpuinfo")).exists():
+        with listing.open() as lines:
+            features = (line for line in lines if line.startswith(("flags", "Features")))
+            processor = next(features, processor)
+    return processor, *(path.read_text("utf-8") for path in sorted(TEMPLATES.glob("*.h")))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,0 +1,58 @@
+"""The kernel's calling convention, which templates/job.h declares on the C side."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable
+from enum import IntEnum
+from functools import lru_cache
+
+from chi_pk.kernel.cache import load_library
+from chi_pk.kernel.source import Variant, kernel_source
+from chi_pk.symbolic.system import System
+
+pack_job = struct.Struct("10P4q2d").pack
+pack_call = struct.Struct("7P4q").pack
+
+_writing = threading.Lock()  # Writing the source adds nodes to a graph that models share.
+
+
+class Fate(IntEnum):
+    """How a row ended."""
+
+    SOLVED = 0
+    TOO_STIFF = 1
+    TOO_MANY_STEPS = 2
+    NOT_FINITE = 3
+    UNDEFINED_OUTPUT = 4
+    NO_STEADY_STATE = 5
+    ENDLESS_SWITCHING = 6
+    BAD_LAG = 7
+    BAD_BIOAVAILABILITY = 8
+    BAD_INFUSION = 9
+    OUT_OF_MEMORY = 10
+
+
+CAUSES = {
+    Fate.TOO_MANY_STEPS: "it needs over a million steps to the next record. If the explicit "
+    'solver was chosen, try set_solver("auto")',
+    Fate.NOT_FINITE: "a state, or its rate of change, is infinite or undefined",
+    Fate.UNDEFINED_OUTPUT: "an output, or its sensitivity, is undefined",
+    Fate.NO_STEADY_STATE: "the doses lead to no steady state, since some state never stops changing",
+    Fate.ENDLESS_SWITCHING: "a condition or event switches back and forth without end; write it "
+    "as a smooth function",
+    Fate.BAD_LAG: "the lag is negative or not finite",
+    Fate.BAD_BIOAVAILABILITY: "the bioavailability is negative or not finite",
+    Fate.BAD_INFUSION: "the modelled rate or duration is not a positive number",
+}
+
+
+@lru_cache(maxsize=1024)
+def kernel(system: System, variant: Variant) -> Callable[[bytes, bytes, int, int], int]:
+    """``run(job, call, first_row, end_row)``, which releases the GIL and counts failed rows."""
+    with _writing:
+        source = kernel_source(system, variant)
+    run = load_library(source).run
+    run.argtypes = [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64]
+    run.restype = ctypes.c_int64
+    return run

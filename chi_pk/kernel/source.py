@@ -1,0 +1,148 @@
+"""The C source of one kernel: sizes, tables and the model's functions, around the templates."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import NamedTuple
+
+from chi_pk.kernel.functions import FunctionWriter
+from chi_pk.symbolic.derivatives import differentiated, states_of
+from chi_pk.symbolic.graph import INPUT, ONE, STATE, TIME, ZERO, Node
+from chi_pk.symbolic.sparsity import factor_pattern
+from chi_pk.symbolic.system import System
+
+STEPPERS = ("linear", "explicit", "stiff")
+
+
+class Variant(NamedTuple):
+    """What a kernel is compiled for. Parts that a job does not need cost no compile time."""
+
+    outputs: tuple[str, ...]
+    stepper: str
+    sensitivities: bool
+    steady_state: bool
+    lanes: int = 0  # 0: as many as the processor's vectors hold
+
+
+def kernel_source(system: System, variant: Variant) -> str:
+    return _Source(system, variant).text()
+
+
+class _Source:
+    def __init__(self, system: System, variant: Variant):
+        self.system, self.graph, self.variant = system, system.graph, variant
+        self.writer = FunctionWriter(system.graph, variant.sensitivities)
+        self.parts: list[str] = []
+        self.outputs = [system.variables[name] for name in variant.outputs]
+        self.sizes = {
+            "N": system.n_states,
+            "N_PARAMETERS": len(system.description.parameters),
+            "N_COVARIATES": len(system.description.covariates),
+            "N_OUTPUTS": len(variant.outputs),
+            "N_MODIFIED": len(system.modifiers),
+            "N_SWITCHES": len(system.switches),
+            "N_EVENTS": len(system.triggers),
+            "SENSITIVITIES": variant.sensitivities,
+            "STEADY_STATE": variant.steady_state,
+            "WANTED_LANES": variant.lanes,
+            **{name.upper(): name == variant.stepper for name in STEPPERS},
+        }
+        self.derivatives = [
+            self.graph.apply("add", node, self.graph.leaf("input", i, INPUT))
+            for i, node in enumerate(system.derivatives)
+        ]
+
+    def text(self) -> str:
+        system = self.system
+        self.function("initial", system.initial)
+        self.function("outputs", self.outputs)
+        self.function("derivatives", self.derivatives)
+        if system.modifiers:
+            self.modifiers()
+        if self.variant.stepper == "linear":
+            self.linear_system()
+        else:
+            self.sizes["AUTONOMOUS"] = system.is_autonomous
+            self.table("OBSERVED", states_of(self.graph, self.outputs, system.n_states))
+        if self.variant.stepper == "stiff":
+            self.sparse_jacobian()
+        if system.switches:
+            self.switches()
+        if system.triggers:
+            self.events()
+        self.parts.append(self.writer.constants())
+        self.sizes["N_CONSTANTS"] = self.writer.n_constants
+        defines = "".join(f"#define {name} {int(size)}\n" for name, size in self.sizes.items())
+        return "\n".join([defines, '#include "model.h"\n', *self.parts, '#include "run.h"\n'])
+
+    def function(self, name: str, results: Iterable[Node], **options: bool) -> None:
+        self.parts.append(self.writer.function(name, list(results), **options))
+
+    def table(self, name: str, values: Iterable[float]) -> None:
+        listed = ", ".join(str(int(value)) for value in values)
+        self.parts.append(f"static const int {name}[] = {{{listed or 0}}};\n")
+
+    def modifiers(self) -> None:
+        modifiers = self.system.modifiers
+        slots = {state: slot for slot, state in enumerate(modifiers)}
+        self.table("MODIFIER_SLOT", (slots.get(i, -1) for i in range(self.system.n_states)))
+        self.function("modifiers", (node for nodes in modifiers.values() for node in nodes))
+
+    def linear_system(self) -> None:
+        """A x, b and the 1-norm of A, where dx/dt = A x + b."""
+        graph, n = self.graph, self.system.n_states
+        rows: list[list[Node]] = [[] for _ in range(n)]
+        columns: list[list[Node]] = [[] for _ in range(n)]
+        for (i, j), entry in self.system.jacobian.items():
+            rows[i].append(graph.apply("mul", entry, graph.state(j)))
+            columns[j].append(graph.apply("abs", entry))
+        norm = ZERO
+        for column in columns:
+            norm = graph.apply("max", norm, graph.total(column))
+        empty = {graph.state(i): ZERO for i in range(n)}
+        forcing = graph.substituted(self.system.derivatives, empty)
+        self.sizes["FORCED"] = any(node != ZERO for node in forcing)
+        self.function("matrix_times", map(graph.total, rows))
+        self.function("matrix_norm", [norm], slopes=False)
+        self.function("forcing", forcing)
+
+    def sparse_jacobian(self) -> None:
+        """The Jacobian by rows in elimination order, with room for the fill-in."""
+        entries = self.system.jacobian
+        order, rows = factor_pattern(entries, self.system.n_states)
+        places = [(i, j) for i, row in zip(order, rows, strict=True) for j in row]
+        self.sizes["N_ENTRIES"] = len(places)
+        self.sizes["N_NONZERO"] = len(entries)
+        position = {place: k for k, place in enumerate(places)}
+        self.table("ROW_ORDER", order)
+        self.table("ROW_START", accumulate(map(len, rows), initial=0))
+        self.table("RANK", sorted(range(len(order)), key=order.__getitem__))
+        self.table("DIAGONAL", (position[i, i] for i in order))
+        self.table("COLUMN", (j for _, j in places))
+        self.table("NONZERO", (position[place] for place in entries))
+        self.function("jacobian", entries.values(), slopes=False)
+
+    def switches(self) -> None:
+        graph, switches = self.graph, self.system.switches
+        self.function("switch_values", (switch.value for switch in switches), slopes=False)
+        timed = [switch for switch in switches if graph.depends[switch.level] & TIME]
+        self.sizes["N_TIMED"] = len(timed)
+        pairs = (node for switch in timed for node in (switch.level, switch.margin))
+        self.function("timed_levels", pairs, slopes=False)
+        if self.variant.sensitivities:
+            levels = [switch.level for switch in switches]
+            motion = {graph.state(i): node for i, node in enumerate(self.derivatives)}
+            speeds = differentiated(graph, levels, STATE | TIME, (motion | {graph.time(): ONE}).get)
+            self.function("switch_levels", levels)
+            self.function("switch_speeds", speeds, slopes=False)
+
+    def events(self) -> None:
+        events, groups = self.system.description.events, self.system.assignments
+        pairs = [pair for group in groups for pair in group]
+        self.sizes["N_ASSIGNMENTS"] = len(pairs)
+        self.table("INITIALLY_TRUE", (event.initially_true for event in events))
+        self.table("PERSISTENT", (event.persistent for event in events))
+        self.table("FROM_TRIGGER_TIME", (event.values_from_trigger_time for event in events))
+        self.table("ASSIGNMENT_START", accumulate(map(len, groups), initial=0))
+        self.table("ASSIGNED_STATE", (self.graph.payloads[state] for state, _ in pairs))
+        self.function("triggers", self.system.triggers, slopes=False)
+        self.function("assignments", (value for _, value in pairs), moving_time=True)

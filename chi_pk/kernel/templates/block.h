@@ -1,0 +1,116 @@
+/* A block: the rows that are solved side by side. Each keeps its own time, step and doses. */
+
+#define MAX_LEVELS 128
+
+enum action { NO_ACTION, TAKE_RECORD, TAKE_EDGE, TAKE_COVARIATES };
+
+/* The start of a dose, or the end of an infusion. */
+struct edge {
+  double time;
+  double precedes; /* It comes before any record later than this. */
+  i64 train, is_end;
+};
+
+struct lane {
+  i64 row, record, end, dose, samples_left;
+  i64 limit;         /* Records before this are samples, or change nothing. */
+  const i64 *output; /* of the next sample */
+  double *result;
+  const double *covariates;
+  char *trains; /* pending doses; see doses.h */
+  i64 n_trains, first_train, capacity;
+  struct edge edge;
+  enum action action; /* what happens at the target */
+};
+
+struct block {
+  struct model m;
+  const struct job *job;
+  const struct call *call;
+  void *allocations; /* a linked list */
+  i64 output_stride, layer_stride, n_failed;
+  struct lane lanes[LANES];
+  mask running;
+  vec t, target;
+  vec due;   /* the time of the next sample on the way to the target, or infinity */
+  vec least; /* the smallest dose or start value so far that is not 0 */
+  vec *x, *scratch, *results, *parameter_sizes;
+#if LINEAR
+  vec quantum, *levels[MAX_LEVELS], *forcing, *deficit, *work;
+  int n_levels; /* that are up to date; -1 if the quantum is not */
+#else
+  vec h, h_after_edge, span, *trial, *k, *weights, *peak, *between, *extra;
+  mask fresh; /* no step has passed since the last edge */
+#endif
+#if N_EVENTS
+  mask *held, *pending;
+  vec *assigned;
+#endif
+#if STEADY_STATE
+  vec *steady;
+#endif
+};
+
+#define WIDTH(b, n) ((1 + N_DIRECTIONS(&(b)->m)) * (n))
+#define SIZE(b) WIDTH(b, N)
+#define EACH_ENTRY(b, j) \
+  EACH_LAYER(&(b)->m, j##_layer) \
+  _Pragma("GCC unroll 4") for (i64 j##_i = 0, j = j##_layer * N; j##_i < N; j##_i++, j++)
+
+/* Aligned memory that lasts until the call ends, or null. */
+OUT_OF_LINE vec *allocate(struct block *b, i64 n) {
+  void **start = __builtin_malloc((n + 2) * sizeof(vec));
+  if (!start) return 0;
+  *start = b->allocations;
+  b->allocations = start;
+  return (vec *)(((__UINTPTR_TYPE__)(start + 1) + sizeof(vec) - 1) & -sizeof(vec));
+}
+
+/* Ends these rows. All their results become NaN. */
+OUT_OF_LINE __attribute__((cold)) void fail_lanes(struct block *b, mask who, enum fate fate) {
+  const struct call *call = b->call;
+  EACH_LANE(l, who & b->running) {
+    i64 row = b->lanes[l].row, subject = row / call->n_batch, kept = b->layer_stride / call->n_batch;
+    call->fates[2 * row] = fate;
+    call->fates[2 * row + 1] = b->t[l];
+    EACH_LAYER(&b->m, d)
+    for (i64 o = 0; o < kept; o += b->output_stride)
+      for (i64 s = call->offsets[subject]; s < call->offsets[subject + 1]; s++)
+        call->results[d * b->layer_stride + row % call->n_batch * kept + o + s] = NOT_A_NUMBER;
+    b->n_failed++;
+  }
+  b->running &= ~who;
+}
+
+INLINE void fail(struct block *b, mask who, enum fate fate) {
+  if (any(who)) fail_lanes(b, who, fate);
+}
+
+OUT_OF_LINE __attribute__((cold)) void fail_lane(struct block *b, int l, enum fate fate) {
+  mask who = NO_LANES;
+  who[l] = -1;
+  fail_lanes(b, who, fate);
+}
+
+OUT_OF_LINE void copy_lanes(mask who, vec *restrict to, const vec *restrict from, i64 n) {
+  for (i64 j = 0; j < n; j++) to[j] = choose(who, from[j], to[j]);
+}
+
+OUT_OF_LINE void clear_lanes(mask who, vec *array, i64 n) {
+  for (i64 j = 0; j < n; j++) array[j] = keep(~who, array[j]);
+}
+
+/* The size of this row's amounts. A model that starts empty and has had no dose gives no hint. */
+INLINE vec amount_scale(const struct block *b) {
+  return choose(b->least < INFINITE, b->least, splat(1e-9));
+}
+
+/* Moves the sensitivities along the trajectory by the delay of a jump: forward (+1) before it and
+ * back (-1) after it. Between the two they are total derivatives at the jump's moving time. */
+OUT_OF_LINE void slide(struct block *b, double sign) {
+  derivatives(&b->m, b->t, b->x, b->scratch);
+  EACH_DIRECTION(&b->m, d) {
+    for (int i = 0; i < N; i++) b->x[d * N + i] += guarded_mul(sign * b->m.delay[d], b->scratch[i]);
+    if (sign < 0) b->m.delay[d] = splat(0.);
+  }
+}

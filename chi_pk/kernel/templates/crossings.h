@@ -1,0 +1,64 @@
+/* Finding the first time within a step at which a switch changes. */
+
+struct crossing {
+  mask found;
+  vec t, theta; /* the first time with the new value, and its share of the step */
+  vec roughness; /* above 1: the step is too long to be sure that no crossing was missed */
+};
+
+/* Looks at the quarters of the step, then bisects down to neighbouring floating-point times. */
+static struct crossing find_crossing(struct block *b, mask who, vec h, vec end) {
+  const vec *last_slope = b->k + (STAGES - 1) * SIZE(b);
+  struct crossing first = {NO_LANES, end, splat(1.), splat(0.)};
+  vec before = b->t, levels[3][2 * N_TIMED + 1];
+  timed_levels(&b->m, b->t, b->x, levels[0]);
+  for (int quarter = 1; quarter <= 4; quarter++) {
+    const vec theta = splat(0.25 * quarter), t = quarter == 4 ? end : lesser(b->t + theta * h, end);
+    interpolate(b, theta, h, last_slope, N);
+    const mask here = who & ~first.found & switches_differ(b, t, b->between);
+    first.t = choose(here, t, first.t);
+    first.theta = choose(here, theta, first.theta);
+    first.found |= here;
+    before = choose(first.found, before, t);
+
+    /* The states' error control knows nothing of a condition such as sin(t) > 0.9. So each level
+     * that reads the time must bend little, compared with its distance from the threshold. */
+    vec *now = levels[quarter % 3], *last = levels[(quarter + 2) % 3], *older = levels[(quarter + 1) % 3];
+    timed_levels(&b->m, t, b->between, now);
+    for (int k = 0; quarter > 1 && k < 2 * N_TIMED; k += 2) {
+      const vec bend = magnitude(now[k] - 2 * last[k] + older[k]);
+      const vec room = 0.2 * magnitude(last[k + 1]) + keep(first.found, 0.2 * magnitude(now[k] - older[k]));
+      first.roughness = greater(keep(room > 0, bend / room), first.roughness);
+    }
+  }
+  for (int halving = 0; halving < 64; halving++) {
+    const vec t = 0.5 * (before + first.t), theta = (t - b->t) / h;
+    const mask open = first.found & (before < t) & (t < first.t);
+    if (!any(open)) break;
+    interpolate(b, theta, h, last_slope, N);
+    const mask here = open & switches_differ(b, t, b->between);
+    first.t = choose(here, t, first.t);
+    first.theta = choose(here, theta, first.theta);
+    before = choose(open & ~here, t, before);
+  }
+  return first;
+}
+
+/* These lanes stand just past a crossing. Its time moves with the parameters so as to keep the
+ * level at its threshold. */
+static void pass_crossing(struct block *b, mask who) {
+#if SENSITIVITIES
+  vec now[N_SWITCHES], speeds[N_SWITCHES], *levels = b->results;
+  switch_values(&b->m, b->t, b->x, now);
+  switch_speeds(&b->m, b->t, b->x, speeds);
+  switch_levels(&b->m, b->t, b->x, levels);
+  for (int k = N_SWITCHES - 1; k >= 0; k--) {
+    const mask cause = who & (now[k] != b->m.switches[k]) & (magnitude(speeds[k]) > 0);
+    EACH_DIRECTION(&b->m, d)
+    b->m.delay[d] = choose(cause, -levels[d * N_SWITCHES + k] / speeds[k], b->m.delay[d]);
+  }
+  slide(b, 1);
+#endif
+  settle(b, who);
+  if (SENSITIVITIES) slide(b, -1);
+}

@@ -1,0 +1,152 @@
+/* Pending doses. A train is one record's dose and its repeats, which are never listed one by one. */
+
+#define TIE 1e-13 /* Times that differ by less than this share differ only by rounding. */
+
+enum { LAG, BIOAVAILABILITY, RATE, DURATION, N_MODIFIERS };
+
+struct slopes {
+  double first, duration, size;
+};
+
+struct train {
+  double first, interval, duration;
+  double size;                  /* a bolus's amount, or an infusion's rate */
+  double started, ended, count; /* Dose k starts at first + k * interval, for k below count. */
+  double reach;                 /* the size of the terms that sum to `first` */
+  int state, is_infusion, is_lagged;
+  struct slopes slopes[]; /* by direction, from 0 */
+};
+
+INLINE i64 train_bytes(const struct block *b) {
+  return sizeof(struct train) + N_DIRECTIONS(&b->m) * sizeof(struct slopes);
+}
+
+INLINE struct train *train_at(const struct block *b, int l, i64 index) {
+  return (struct train *)(b->lanes[l].trains + index * train_bytes(b));
+}
+
+static struct train *new_train(struct block *b, int l) {
+  struct lane *lane = &b->lanes[l];
+  if (lane->n_trains == lane->capacity) {
+    char *more = __builtin_realloc(lane->trains, (2 * lane->capacity + 2) * train_bytes(b));
+    if (!more) return 0;
+    lane->trains = more;
+    lane->capacity = 2 * lane->capacity + 2;
+  }
+  return train_at(b, l, lane->n_trains++);
+}
+
+/* A modifier of doses into the state, or its derivative along d, from b->results. */
+INLINE double modifier(const struct block *b, int l, int state, int which, i64 d) {
+#if N_MODIFIED
+  const int slot = MODIFIER_SLOT[state];
+  if (slot >= 0) return b->results[(d * N_MODIFIED + slot) * N_MODIFIERS + which][l];
+#endif
+  return which == BIOAVAILABILITY && !d;
+}
+
+INLINE int is_constant_infusion(const struct dose *dose) {
+  return STEADY_STATE && dose->steady && !dose->interval;
+}
+
+/* Adds the dose as the lane's last train. */
+static enum fate add_train(struct block *b, int l, const struct dose *dose) {
+  const int state = dose->state, has_rate = dose->rate > 0 || dose->rate == MODELLED_RATE;
+  const int has_duration = dose->duration > 0 || dose->rate == MODELLED_DURATION;
+  const double lag = modifier(b, l, state, LAG, 0), share = modifier(b, l, state, BIOAVAILABILITY, 0);
+  const int which = has_rate ? RATE : DURATION;
+  /* The rate or the duration, whichever is given. The amount sets the other. */
+  const double given = dose->rate < 0 ? modifier(b, l, state, which, 0) : dose->rate + dose->duration;
+  if (!(lag >= 0 && lag < INFINITE)) return BAD_LAG;
+  if (!(share >= 0 && share < INFINITE)) return BAD_BIOAVAILABILITY;
+  if (dose->rate < 0 && !(given > 0 && given < INFINITE)) return BAD_INFUSION;
+
+  struct train *train = new_train(b, l);
+  if (!train) return OUT_OF_MEMORY;
+  const double amount = share * dose->amount, other = has_rate || has_duration ? amount / given : amount;
+  *train = (struct train){
+      .first = b->t[l] + lag,
+      .interval = dose->interval,
+      .duration = has_rate ? other : given,
+      .size = has_rate ? given : other,
+      .count = dose->repeats + 1,
+      .reach = __builtin_fabs(b->t[l]) + lag,
+      .state = state,
+      .is_infusion = has_rate || has_duration,
+      .is_lagged = lag > 0,
+  };
+  EACH_DIRECTION(&b->m, d) {
+    const double d_given = dose->rate < 0 ? modifier(b, l, state, which, d) : 0;
+    double d_other = modifier(b, l, state, BIOAVAILABILITY, d) * dose->amount;
+    if (train->is_infusion) d_other = (d_other - other * d_given) / given;
+    train->slopes[d - 1] = (struct slopes){
+        modifier(b, l, state, LAG, d), has_rate ? d_other : d_given, has_rate ? d_given : d_other};
+  }
+  const double scale = is_constant_infusion(dose) ? given : amount;
+  if (scale > 0 && scale < b->least[l]) b->least[l] = scale;
+  return SOLVED;
+}
+
+static void drop_finished_trains(struct block *b, int l) {
+  for (i64 i = b->lanes[l].n_trains - 1; i >= 0; i--) {
+    struct train *train = train_at(b, l, i);
+    if ((train->is_infusion ? train->ended : train->started) < train->count) continue;
+    if (i < --b->lanes[l].n_trains)
+      __builtin_memcpy(train, train_at(b, l, b->lanes[l].n_trains), train_bytes(b));
+  }
+}
+
+OUT_OF_LINE struct edge next_edge(const struct block *b, int l) {
+  struct edge next = {INFINITE, INFINITE, 0, 0};
+  for (i64 i = b->lanes[l].first_train; i < b->lanes[l].n_trains; i++) {
+    const struct train *train = train_at(b, l, i);
+    for (int is_end = 0; is_end <= train->is_infusion; is_end++) {
+      const double k = is_end ? train->ended : train->started;
+      if (k >= (is_end ? train->started : train->count)) continue;
+      const double length = is_end ? train->duration : 0, offset = k * train->interval;
+      const double time = train->first + offset + length;
+      const double slack = TIE * (train->reach + __builtin_fabs(offset) + length) + 1e-300;
+      /* A sample at the time of an unlagged repeat is the trough. Any other edge wins a tie. */
+      const double precedes = !is_end && !train->is_lagged && k > 0 ? time + slack : time - slack;
+      if (precedes < next.precedes) next = (struct edge){time, precedes, i, is_end};
+    }
+  }
+  return next;
+}
+
+/* Sums the running infusions afresh, so that none leaves a residue of rounding. */
+OUT_OF_LINE void sum_inputs(struct block *b, int l) {
+  for (i64 j = 0; j < SIZE(b); j++) b->m.inputs[j][l] = 0;
+  for (i64 i = b->lanes[l].first_train; i < b->lanes[l].n_trains; i++) {
+    const struct train *train = train_at(b, l, i);
+    if (!train->is_infusion) continue;
+    EACH_LAYER(&b->m, d)
+    b->m.inputs[d * N + train->state][l] +=
+        (train->started - train->ended) * (d ? train->slopes[d - 1].size : train->size);
+  }
+}
+
+/* Each of these lanes passes its own lane->edge. */
+OUT_OF_LINE void pass_edges(struct block *b, mask who) {
+  if (SENSITIVITIES && N_MODIFIED) {
+    EACH_LANE(l, who) {
+      const struct edge *edge = &b->lanes[l].edge;
+      const struct slopes *slopes = train_at(b, l, edge->train)->slopes;
+      EACH_DIRECTION(&b->m, d)
+      b->m.delay[d][l] = slopes[d - 1].first + (edge->is_end ? slopes[d - 1].duration : 0);
+    }
+    slide(b, 1);
+  }
+  EACH_LANE(l, who) {
+    struct train *train = train_at(b, l, b->lanes[l].edge.train);
+    if (b->lanes[l].edge.is_end) train->ended++;
+    else train->started++;
+    if (train->is_infusion) sum_inputs(b, l);
+    else
+      EACH_LAYER(&b->m, d)
+      b->x[d * N + train->state][l] += d ? train->slopes[d - 1].size : train->size;
+  }
+  settle(b, who);
+  if (SENSITIVITIES && N_MODIFIED) slide(b, -1);
+  edge_passed(b, who);
+}

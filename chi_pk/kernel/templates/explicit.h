@@ -1,0 +1,55 @@
+/* The 5(4) pair of Dormand and Prince (1980), with Shampine's (1986) dense output. */
+
+#define STAGES 7
+#define ERROR_ORDER 5
+#define METHOD_SPACE(b) X(extra, SIZE(b))
+
+static const double NODES[] = {0, 1. / 5, 3. / 10, 4. / 5, 8. / 9, 1, 1};
+static const double TABLEAU[STAGES][STAGES - 1] = {
+    {0},
+    {1. / 5},
+    {3. / 40, 9. / 40},
+    {44. / 45, -56. / 15, 32. / 9},
+    {19372. / 6561, -25360. / 2187, 64448. / 6561, -212. / 729},
+    {9017. / 3168, -355. / 33, 46732. / 5247, 49. / 176, -5103. / 18656},
+    {35. / 384, 0, 500. / 1113, 125. / 192, -2187. / 6784, 11. / 84},
+};
+static const double ERROR_WEIGHTS[] = {
+    71. / 57600, 0, -71. / 16695, 71. / 1920, -17253. / 339200, 22. / 525, -1. / 40,
+};
+static const double QUARTIC_WEIGHTS[] = {
+    -12715105075. / 11282082432, 0,
+    87487479700. / 32700410799,  -10690763975. / 1880347072,
+    701980252875. / 199316789632, -1453857185. / 822651844,
+    69997945. / 29380423,
+};
+
+/* Fills b->trial and the stages, and returns the squared error over its tolerance. */
+static vec attempt_step(struct block *b, mask who, vec h) {
+  _Pragma("GCC unroll 8") for (int s = 1; s < STAGES; s++) {
+    vec *point = s == STAGES - 1 ? b->trial : b->between;
+    combine(b, b->x, h, TABLEAU[s], s, point);
+    rates(b, b->t + NODES[s] * h, point, b->k + s * SIZE(b));
+  }
+  combine(b, 0, h, ERROR_WEIGHTS, STAGES, b->scratch);
+  set_weights(b, b->trial);
+  return squared_norm(b, b->scratch);
+}
+
+static void prepare_interpolation(struct block *b, vec h) {
+  combine(b, 0, h, QUARTIC_WEIGHTS, STAGES, b->extra);
+}
+
+/* Whether the step just tried is held back by a mode that has died away. The last two stages are
+ * at one time, so their difference measures the largest rate (Hairer and Wanner, section IV.2). */
+static mask looks_stiff(const struct block *b, vec h) {
+  const vec *last = b->k + (STAGES - 1) * SIZE(b), *before = last - SIZE(b);
+  vec slopes = splat(0.), points = splat(0.);
+  for (i64 j = 0; j < SIZE(b); j++) {
+    const vec slope = h * (last[j] - before[j]) * b->weights[j];
+    const vec point = (b->trial[j] - b->between[j]) * b->weights[j];
+    slopes += slope * slope;
+    points += point * point;
+  }
+  return slopes > 0.25 * points;
+}

@@ -1,0 +1,23 @@
+/* What the generated functions read.
+ *
+ * An array of n quantities holds their n values, then n derivatives for each direction: each of
+ * the parameters that sensitivities are taken by. */
+
+#include "vector.h"
+#include "elementary.h"
+
+struct model {
+  vec *parameters, *covariates;
+  vec *constants; /* whatever depends on those two alone */
+  vec *switches;  /* comparisons and floors of time or states, held fixed during a step */
+  vec *inputs;    /* the rate of infusion into each state */
+  vec *delay;     /* the derivatives of the time of the jump that is being passed */
+  const i64 *wrt; /* each direction's parameter */
+  i64 n_wrt;
+};
+
+#define N_DIRECTIONS(m) (SENSITIVITIES ? (m)->n_wrt : 0)
+#define EACH_DIRECTION(m, d) for (i64 d = 1; d <= N_DIRECTIONS(m); d++)
+#define EACH_LAYER(m, d) for (i64 d = 0; d <= N_DIRECTIONS(m); d++) /* values too */
+#define EACH_STATE(i) _Pragma("GCC unroll 4") for (int i = 0; i < N; i++)
+#define MODEL_FUNCTION static inline void

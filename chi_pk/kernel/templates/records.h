@@ -1,0 +1,131 @@
+/* The event loop. Each lane plans its way to the next thing that changes its system, all lanes
+ * advance, and then each acts. */
+
+INLINE int covariates_differ(const struct block *b, int l, i64 record) {
+  for (int c = 0; c < N_COVARIATES; c++)
+    if (b->lanes[l].covariates[c] != b->job->covariates[record * N_COVARIATES + c]) return 1;
+  return 0;
+}
+
+static void load_covariates(struct block *b, int l) {
+  if (!N_COVARIATES) return;
+  b->lanes[l].covariates = b->job->covariates + b->lanes[l].record * N_COVARIATES;
+  for (int c = 0; c < N_COVARIATES; c++) b->m.covariates[c][l] = b->lanes[l].covariates[c];
+}
+
+OUT_OF_LINE void update_constants(struct block *b) {
+  constants(&b->m, b->m.constants);
+  constants_changed(b);
+}
+
+/* Puts the states at their start values. The caller has set the time and dropped the trains. */
+OUT_OF_LINE void start(struct block *b, mask who) {
+  initial(&b->m, b->t, b->x, b->scratch);
+  copy_lanes(who, b->x, b->scratch, SIZE(b));
+  clear_lanes(who, b->m.inputs, SIZE(b));
+  vec least = splat(INFINITE);
+  for (int i = 0; i < N; i++) least = choose(b->x[i] != 0, lesser(magnitude(b->x[i]), least), least);
+  b->least = choose(who, least, b->least);
+#if !LINEAR
+  clear_lanes(who, b->peak, N);
+#endif
+  forget_steps(b, who);
+  restart_switches(b, who, 1);
+  settle(b, who);
+}
+
+static void plan(struct block *b, int l) {
+  const struct job *job = b->job;
+  struct lane *lane = &b->lanes[l];
+  drop_finished_trains(b, l);
+  const struct edge edge = lane->edge = next_edge(b, l);
+  enum action action = NO_ACTION;
+  double target = b->t[l];
+  i64 r = lane->record;
+  for (; r < lane->end; r++) {
+    const int changes = covariates_differ(b, l, r);
+    if (job->evid[r] >= RESET) {
+      action = TAKE_RECORD; /* What happens until then is never seen. */
+    } else if (changes && !job->locf) {
+      action = TAKE_COVARIATES;
+    } else if (edge.precedes < job->time[r]) {
+      action = TAKE_EDGE;
+      if (edge.time > target) target = edge.time < job->time[r] ? edge.time : job->time[r];
+    } else {
+      target = job->time[r];
+      action = changes ? TAKE_COVARIATES : job->evid[r] == DOSE ? TAKE_RECORD : NO_ACTION;
+    }
+    if (action) break;
+  }
+  lane->action = action;
+  lane->limit = r;
+  b->target[l] = target;
+  find_next_sample(b, l);
+}
+
+/* Returns the lanes whose dose arrives at once, with its edge in lane->edge. */
+static mask take_doses(struct block *b, mask who) {
+  mask steady = NO_LANES, adding = NO_LANES, arriving = NO_LANES;
+#if N_MODIFIED
+  modifiers(&b->m, b->t, b->x, b->results);
+#endif
+  EACH_LANE(l, who) {
+    struct lane *lane = &b->lanes[l];
+    const struct dose *dose = &b->job->doses[lane->dose++];
+    if (dose->steady == 1) lane->n_trains = 0;
+    const enum fate fate = add_train(b, l, dose);
+    if (fate) {
+      fail_lane(b, l, fate);
+    } else if (STEADY_STATE && dose->steady) {
+      steady[l] = -1;
+      adding[l] = -(dose->steady == 2);
+    } else if (!train_at(b, l, lane->n_trains - 1)->is_lagged) {
+      lane->edge = (struct edge){.train = lane->n_trains - 1};
+      arriving[l] = -1;
+    }
+  }
+#if STEADY_STATE
+  if (any(steady)) enter_steady_state(b, steady, adding);
+#endif
+  return arriving;
+}
+
+static void act(struct block *b, mask who) {
+  mask changed = NO_LANES, reset = NO_LANES, dosed = NO_LANES, at_edge = NO_LANES;
+  EACH_LANE(l, who) {
+    struct lane *lane = &b->lanes[l];
+    const int evid = lane->action == TAKE_RECORD ? b->job->evid[lane->record] : OTHER;
+    if (lane->action == TAKE_EDGE) at_edge[l] = -1;
+    if (N_COVARIATES && (lane->action == TAKE_COVARIATES || evid >= RESET)) {
+      load_covariates(b, l);
+      changed[l] = -1;
+    }
+    if (evid >= RESET) {
+      b->t[l] = b->job->time[lane->record];
+      lane->n_trains = 0;
+      reset[l] = -1;
+    }
+    if (evid == DOSE || evid == RESET_AND_DOSE) dosed[l] = -1;
+    if (lane->action == TAKE_RECORD) lane->record++;
+  }
+  if (any(changed)) {
+    update_constants(b);
+    settle(b, changed & ~reset);
+  }
+  if (any(reset)) start(b, reset);
+  if (any(dosed &= b->running)) at_edge |= take_doses(b, dosed);
+  if (any(at_edge)) pass_edges(b, at_edge);
+}
+
+static void run_records(struct block *b) {
+  update_constants(b);
+  start(b, b->running);
+  for (mask go = b->running; any(b->running);) {
+    EACH_LANE(l, go & b->running) plan(b, l);
+    /* Whatever takes no time goes first, so that the long stretches are stepped together. */
+    go = b->running & (b->target <= b->t);
+    if (!any(go)) go = b->running;
+    advance(b, go, b->target);
+    if (any(go &= b->running)) act(b, go);
+  }
+}

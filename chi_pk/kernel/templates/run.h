@@ -1,0 +1,103 @@
+/* The kernel's entry point: memory, and rows in blocks. */
+
+#include "job.h"
+#include "block.h"
+#include "samples.h"
+#include "switches.h"
+#if LINEAR
+#include "linear.h"
+#else
+#include "adaptive.h"
+#endif
+#include "doses.h"
+#if STEADY_STATE
+#include "steady.h"
+#else
+#define STEADY_SPACE(b)
+#endif
+#include "records.h"
+
+#if N_EVENTS
+#define EVENT_SPACE(b) X(held, N_EVENTS) X(pending, N_EVENTS) X(assigned, WIDTH(b, N_ASSIGNMENTS))
+#else
+#define EVENT_SPACE(b)
+#define N_ASSIGNMENTS 0
+#endif
+
+/* X(field, number of vectors). `results` serves any generated function that has no other place. */
+#define SPACE(b) \
+  X(m.parameters, N_PARAMETERS) X(m.covariates, N_COVARIATES) X(m.constants, WIDTH(b, N_CONSTANTS)) \
+  X(m.switches, N_SWITCHES) X(m.inputs, SIZE(b)) X(m.delay, WIDTH(b, 1)) X(x, SIZE(b)) \
+  X(scratch, SIZE(b)) X(parameter_sizes, WIDTH(b, 1)) \
+  X(results, WIDTH(b, N_OUTPUTS + N_MODIFIERS * N_MODIFIED + N_SWITCHES + N_ASSIGNMENTS)) \
+  STEPPER_SPACE(b) EVENT_SPACE(b) STEADY_SPACE(b)
+
+static int reserve_space(struct block *b) {
+  i64 total = 0;
+#define X(field, n) total += n;
+  SPACE(b)
+#undef X
+  vec *space = allocate(b, total);
+  if (!space) return 0;
+  __builtin_memset(space, 0, total * sizeof(vec));
+#define X(field, n) b->field = (void *)space, space += n;
+  SPACE(b)
+#undef X
+  return 1;
+}
+
+static void load_row(struct block *b, int l, i64 row) {
+  const struct job *job = b->job;
+  const struct call *call = b->call;
+  const i64 position = row / call->n_batch, member = row % call->n_batch;
+  const i64 subject = call->subjects ? call->subjects[position] : position;
+  const double *given = call->parameters + (member * call->n_subjects + position) * call->n_columns;
+  for (int p = 0; p < N_PARAMETERS; p++)
+    b->m.parameters[p][l] = job->columns[p] < 0 ? job->fixed[p] : given[job->columns[p]];
+
+  struct lane *lane = &b->lanes[l];
+  lane->row = row;
+  lane->record = job->starts[subject];
+  lane->end = job->starts[subject + 1];
+  lane->dose = job->dose_starts[subject];
+  lane->output = job->outputs + job->sample_starts[subject];
+  lane->samples_left = job->sample_starts[subject + 1] - job->sample_starts[subject];
+  lane->result = call->results + member * (b->layer_stride / call->n_batch) + call->offsets[position];
+  lane->n_trains = lane->first_train = 0;
+  load_covariates(b, l);
+  b->t[l] = job->time[lane->record];
+  b->running[l] = -(lane->samples_left > 0);
+  call->fates[2 * row] = SOLVED;
+#if !LINEAR
+  b->span[l] = __builtin_fabs(job->time[lane->end - 1] - b->t[l]);
+#endif
+}
+
+/* Solves rows first to end - 1. Returns the number that failed. */
+#ifdef _WIN32
+__declspec(dllexport)
+#endif
+i64 run(const struct job *job, const struct call *call, i64 first, i64 end) {
+  struct block block = {.m = {.wrt = call->wrt, .n_wrt = call->n_wrt}, .job = job, .call = call};
+  struct block *b = &block;
+  b->output_stride = call->offsets[call->n_subjects];
+  b->layer_stride = call->n_batch * (job->all_outputs ? N_OUTPUTS : 1) * b->output_stride;
+  if (!reserve_space(b)) {
+    for (i64 r = first; r < end; r++) call->fates[2 * (call->rows ? call->rows[r] : r)] = OUT_OF_MEMORY;
+    return end - first;
+  }
+  for (; first < end; first += LANES) {
+    for (int l = 0; l < LANES && first + l < end; l++)
+      load_row(b, l, call->rows ? call->rows[first + l] : first + l);
+    for (int p = 0; p < N_PARAMETERS; p++)
+      fail(b, b->m.parameters[p] != b->m.parameters[p], NOT_FINITE);
+    EACH_DIRECTION(&b->m, d) { /* A sensitivity is about the state's size times this. */
+      const vec size = magnitude(b->m.parameters[call->wrt[d - 1]]);
+      b->parameter_sizes[d] = choose(size > 0, 1 / size, splat(1.));
+    }
+    run_records(b);
+  }
+  for (int l = 0; l < LANES; l++) __builtin_free(b->lanes[l].trains);
+  for (void **next; (next = b->allocations); __builtin_free(next)) b->allocations = *next;
+  return b->n_failed;
+}

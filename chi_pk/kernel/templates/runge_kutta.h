@@ -1,0 +1,58 @@
+/* What the explicit and the stiff method share: stages, the error norm and interpolation. */
+
+/* A state is held to the relative tolerance until it falls to this share of its own peak. */
+#define OBSERVED_FLOOR 1e-8
+#define HIDDEN_FLOOR 1e-4 /* for a state that no output reads */
+/* Sensitivities share the states' modes, so they seldom need to steer the step. */
+#define SENSITIVITY_SLACK 30
+
+OUT_OF_LINE void rates(const struct block *b, vec t, const vec *restrict x, vec *restrict out) {
+  derivatives(&b->m, t, x, out);
+}
+
+/* out = start + h * the weighted sum of the first n stages. start may be null. */
+INLINE void combine(const struct block *b, const vec *restrict start, vec h, const double *weights,
+                    int n, vec *restrict out) {
+  const i64 size = SIZE(b);
+  const vec *restrict k = b->k;
+  for (i64 j = 0; j < size; j++) {
+    vec sum = weights[0] * k[j];
+    _Pragma("GCC unroll 8") for (int s = 1; s < n; s++) sum += weights[s] * k[s * size + j];
+    out[j] = start ? start[j] + h * sum : h * sum;
+  }
+}
+
+/* The reciprocal of the error allowed in each entry, over a step that ends at `after`. */
+INLINE void set_weights(struct block *b, const vec *restrict after) {
+  const double rel_tol = b->job->rel_tol, given = b->job->abs_tol / rel_tol;
+  const vec smallest_peak = 0.01 * amount_scale(b), *restrict x = b->x;
+  vec *restrict weights = b->weights;
+  for (int i = 0; i < N; i++) {
+    const vec size = greater(magnitude(x[i]), magnitude(after[i]));
+    const double share = given ? 0 : OBSERVED[i] ? OBSERVED_FLOOR : HIDDEN_FLOOR;
+    const vec floor = given + share * greater(b->peak[i], smallest_peak);
+    weights[i] = 1 / (rel_tol * (size + floor));
+    EACH_DIRECTION(&b->m, d) {
+      const vec own = magnitude(x[d * N + i]) + magnitude(after[d * N + i]);
+      const vec typical = (size + floor) * b->parameter_sizes[d];
+      weights[d * N + i] = 1 / (SENSITIVITY_SLACK * rel_tol * (own + typical));
+    }
+  }
+}
+
+INLINE vec squared_norm(const struct block *b, const vec *error) {
+  vec sum = splat(0.);
+  for (i64 j = 0; j < SIZE(b); j++) sum += (error[j] * b->weights[j]) * (error[j] * b->weights[j]);
+  return sum;
+}
+
+/* b->between = the first n entries at the share theta of the step: the cubic through both ends
+ * and their slopes, plus the explicit method's quartic term in b->extra. */
+OUT_OF_LINE void interpolate(struct block *b, vec theta, vec h, const vec *last_slope, i64 n) {
+  const vec rest = 1 - theta;
+  for (i64 j = 0; j < n; j++) {
+    const vec change = b->trial[j] - b->x[j], early = h * b->k[j] - change;
+    const vec late = change - h * last_slope[j] - early + (EXPLICIT ? rest * b->extra[j] : splat(0.));
+    b->between[j] = b->x[j] + theta * (change + rest * (early + theta * late));
+  }
+}

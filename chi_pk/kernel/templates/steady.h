@@ -1,0 +1,174 @@
+/* Steady state: the x that one dosing interval maps to itself.
+ *
+ * With P that map, M its Jacobian by differences and r = P(x) - x, the endless series would move
+ * x by r + M r + M^2 r + ... That sum is taken by repeated squaring. Where it converges this is
+ * Newton's step. Unlike a matrix inverse it keeps conserved totals, and it never lands on a
+ * periodic solution that is unstable. Sensitivities converge under the same iteration. */
+
+#define MAX_STEADY_ITERATIONS 60
+#define MAX_DOUBLINGS 26 /* so one step looks up to 2^26 intervals ahead */
+#define STEADY_SPACE(b) X(steady, 6 * SIZE(b) + 3 * N * N)
+
+struct series {
+  vec start, period;
+  vec started, ended; /* the train's counters at the record's time */
+  vec n_edges;        /* in one period */
+};
+
+INLINE struct train *last_train(const struct block *b, int l) {
+  return train_at(b, l, b->lanes[l].n_trains - 1);
+}
+
+static void rewind_series(struct block *b, mask who, const struct series *series) {
+  b->t = choose(who, series->start, b->t);
+  EACH_LANE(l, who) {
+    last_train(b, l)->started = series->started[l];
+    last_train(b, l)->ended = series->ended[l];
+    sum_inputs(b, l);
+  }
+  forget_steps(b, who); /* so that P is a function of x alone */
+  restart_switches(b, who, 0);
+  settle(b, who);
+}
+
+/* b->x = P(b->x) */
+OUT_OF_LINE void run_period(struct block *b, mask who, const struct series *series) {
+  const vec end = series->start + series->period;
+  rewind_series(b, who & b->running, series);
+  for (double n = 0; n <= 2; n++) {
+    const mask at_edge = who & b->running & (n < series->n_edges);
+    vec target = end;
+    EACH_LANE(l, at_edge) target[l] = (b->lanes[l].edge = next_edge(b, l)).time;
+    advance(b, who, lesser(target, end));
+    if (any(at_edge & b->running)) pass_edges(b, at_edge & b->running);
+  }
+}
+
+INLINE vec state_scale(const struct block *b, const vec *x, int i) {
+#if LINEAR
+  return greater(magnitude(x[i]), amount_scale(b));
+#else
+  return greater(greater(magnitude(x[i]), b->peak[i]), 1e-6 * amount_scale(b));
+#endif
+}
+
+static void differentiate_period(struct block *b, mask who, const struct series *series,
+                                 const vec *x, const vec *mapped, vec *M) {
+  for (int k = 0; k < N; k++) {
+    const vec nudge = (LINEAR ? 1 : 1e-5) * greater(state_scale(b, x, k), magnitude(mapped[k]));
+    copy_lanes(who, b->x, x, SIZE(b));
+    b->x[k] += keep(who, nudge);
+    run_period(b, who, series);
+    for (int i = 0; i < N; i++)
+      M[k * N + i] = choose(who, (b->x[i] - mapped[i]) / nudge, M[k * N + i]);
+  }
+}
+
+/* out = M times each of n columns */
+OUT_OF_LINE void transform(const vec *M, const vec *columns, i64 n, vec *restrict out) {
+  for (i64 c = 0; c < n * N; c += N)
+    for (int i = 0; i < N; i++) {
+      vec sum = splat(0.);
+      for (int k = 0; k < N; k++) sum += M[k * N + i] * columns[c + k];
+      out[c + i] = sum;
+    }
+}
+
+OUT_OF_LINE vec largest(const struct block *b, const vec *change, const vec *sizes) {
+  vec result = splat(0.);
+  for (i64 j = 0; j < SIZE(b); j++) result = strict_max(result, magnitude(change[j]) / sizes[j]);
+  return result;
+}
+
+/* Turns r into r + M r + ..., and returns the lanes in which that sum ran its full course. */
+static mask sum_series(struct block *b, mask who, const vec *M, int n_doublings, const vec *sizes,
+                       vec *sum, vec *term) {
+  vec *power = (vec *)M + N * N, *squared = power + N * N;
+  mask complete = NO_LANES;
+  copy_lanes(~NO_LANES, power, M, N * N);
+  for (int doubling = 0; doubling < n_doublings && any(who); doubling++) {
+    transform(power, sum, 1 + N_DIRECTIONS(&b->m), term);
+    for (i64 j = 0; j < SIZE(b); j++) sum[j] += keep(who, term[j]);
+    complete |= who & (largest(b, term, sizes) <= 1e-4 * largest(b, sum, sizes));
+    transform(power, power, N, squared);
+    vec trace = splat(0.);
+    for (int i = 0; i < N; i++) trace += squared[i * N + i];
+    who &= ~complete & (magnitude(trace) < N + 1); /* Beyond this, some mode grows. */
+    copy_lanes(~NO_LANES, power, squared, N * N);
+  }
+  return n_doublings == MAX_DOUBLINGS ? complete | who : complete;
+}
+
+/* Iterates from b->x, and leaves the fixed point there. */
+static void find_fixed_point(struct block *b, mask who, const struct series *series) {
+  const i64 size = SIZE(b);
+  vec *x = b->steady + size, *mapped = x + size, *change = mapped + size, *term = change + size;
+  vec *sizes = term + size, *M = sizes + size, before = splat(INFINITE);
+  const double tolerance = LINEAR ? 1e-8 : 1e-8 + 5 * b->job->rel_tol;
+  mask stale = who;
+  run_period(b, who, series); /* One interval gives every state its size. */
+  for (int iteration = 0; any(who &= b->running); iteration++) {
+    if (iteration == MAX_STEADY_ITERATIONS) {
+      b->t = choose(who, series->start, b->t);
+      return fail_lanes(b, who, NO_STEADY_STATE);
+    }
+    copy_lanes(who, x, b->x, size);
+    run_period(b, who, series);
+    copy_lanes(who, mapped, b->x, size);
+    if (any(who & stale)) differentiate_period(b, who & stale, series, x, mapped, M);
+    EACH_LAYER(&b->m, d)
+    for (i64 i = 0, j = d * N; i < N; i++, j++) {
+      const vec floor = d ? sizes[i] * b->parameter_sizes[d] : (LINEAR ? 1e-6 : 1e-4) * state_scale(b, x, i);
+      sizes[j] = magnitude(mapped[j]) + floor;
+      change[j] = mapped[j] - x[j];
+    }
+    /* A nonlinear model is trusted a little further ahead each time. */
+    const int n_doublings = LINEAR || iteration > 5 ? MAX_DOUBLINGS : 5 + 4 * iteration;
+    const mask complete = sum_series(b, who, M, n_doublings, sizes, change, term);
+    const vec now = largest(b, change, sizes);
+    transform(M, change, 1 + N_DIRECTIONS(&b->m), term);
+    for (i64 j = 0; j < size; j++) {
+      vec next = mapped[j] + term[j];
+      if (!LINEAR && j < N) next = choose((mapped[j] >= 0) & (next < 0), 0.1 * mapped[j], next);
+      b->x[j] = choose(who, next, b->x[j]);
+    }
+    who &= ~(complete & (now <= tolerance));
+    stale = ~(now < 0.1 * before);
+    if (LINEAR) stale = NO_LANES;
+    before = now;
+  }
+}
+
+/* Each lane's last train is a steady-state dose. `adding` are the lanes with SS 2. */
+static void enter_steady_state(struct block *b, mask who, mask adding) {
+  struct series series = {.start = b->t, .period = splat(1.)};
+  vec counts = splat(0.), *present = b->steady;
+  EACH_LANE(l, who) {
+    struct train *train = last_train(b, l);
+    b->lanes[l].first_train = b->lanes[l].n_trains - 1;
+    if (train->interval) {
+      /* Earlier doses of the series have negative numbers. Find the first yet to start or end. */
+      const double lag = train->first - b->t[l], slack = TIE * (train->reach + train->duration);
+      series.period[l] = train->interval;
+      series.started[l] = __builtin_ceil(-(lag + slack) / train->interval);
+      series.ended[l] = __builtin_ceil(-(lag + train->duration + slack) / train->interval);
+      series.n_edges[l] = 1 + train->is_infusion;
+      counts[l] = train->count;
+    } else {
+      series.started[l] = 1; /* A constant infusion runs throughout, and is over afterwards. */
+    }
+    train->count = series.started[l] + 1;
+  }
+  copy_lanes(who, present, b->x, SIZE(b));
+  initial(&b->m, b->t, b->x, b->scratch);
+  copy_lanes(who, b->x, b->scratch, SIZE(b));
+  find_fixed_point(b, who, &series);
+
+  for (i64 j = 0; j < SIZE(b); j++) b->x[j] += keep(adding, present[j]);
+  EACH_LANE(l, who) {
+    last_train(b, l)->count = counts[l];
+    b->lanes[l].first_train = 0;
+    if (!counts[l]) series.started[l] = 0;
+  }
+  rewind_series(b, who & b->running, &series);
+}

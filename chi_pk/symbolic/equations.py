@@ -1,0 +1,228 @@
+"""Equation text to a description."""
+
+import ast
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import pairwise
+
+import myokit
+
+from chi_pk.symbolic.description import (
+    DOSE_MODIFIERS,
+    CircularDefinitionError,
+    Description,
+    Parameter,
+    State,
+)
+from chi_pk.symbolic.expressions import (
+    TIME,
+    Expit,
+    Expression,
+    Max,
+    Min,
+    Tanh,
+    as_condition,
+    as_number,
+    balanced,
+)
+from chi_pk.syntax import parse_expression
+
+MAX_TEXT = 2_000_000  # characters
+MAX_DEPTH = 120  # operations inside operations; a long sum or product counts as one
+
+_FUNCTIONS = {
+    "exp": myokit.Exp,
+    "log": myokit.Log,
+    "log10": myokit.Log10,
+    "sqrt": myokit.Sqrt,
+    "abs": myokit.Abs,
+    "floor": myokit.Floor,
+    "ceil": myokit.Ceil,
+    "sin": myokit.Sin,
+    "cos": myokit.Cos,
+    "tanh": Tanh,
+    "expit": Expit,
+    "min": Min,
+    "max": Max,
+}
+_OPERATORS = {
+    ast.Add: myokit.Plus,
+    ast.Sub: myokit.Minus,
+    ast.Mult: myokit.Multiply,
+    ast.Div: myokit.Divide,
+    ast.And: myokit.And,
+    ast.Or: myokit.Or,
+    ast.Eq: myokit.Equal,
+    ast.NotEq: myokit.NotEqual,
+    ast.Lt: myokit.Less,
+    ast.LtE: myokit.LessEqual,
+    ast.Gt: myokit.More,
+    ast.GtE: myokit.MoreEqual,
+}
+_ROLES = ("dot", "init", *DOSE_MODIFIERS)
+_NAME = r"[^\W\d]\w*"
+_STATEMENT = re.compile(rf"({_NAME})\s*(?:\(\s*({_NAME})\s*\)\s*)?=(?!=)(.*)")
+_LONGEST_PLAIN_CHAIN = 8
+
+
+@lru_cache(maxsize=256)
+def read_equations(text: str, covariates: tuple[str, ...] = ()) -> Description:
+    """The model that the statements define. An error names the line and the symbol."""
+    if len(text) > MAX_TEXT:
+        raise ValueError(f"The equations are longer than the limit of {MAX_TEXT} characters.")
+    formulas: dict[tuple[str, str], Expression] = {}  # by role ("" for a variable) and name
+    lines: dict[tuple[str, str], int] = {}
+    used: dict[str, None] = {}
+    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
+        statement = line.partition("#")[0].strip()
+        if not statement:
+            continue
+        try:
+            role, name, tree = _statement(statement)
+            for rival in ("", "dot") if role in ("", "dot") else (role,):
+                if (rival, name) in lines:
+                    shown = f"{role}({name})" if role else name
+                    raise ValueError(f"{shown} is already defined on line {lines[rival, name]}")
+            if name == "t" or name in covariates:
+                raise ValueError(
+                    f"{name} is {'time' if name == 't' else 'a covariate'}, so cannot be defined"
+                )
+            formulas[role, name] = as_number(_expression(tree, used, 0))
+        except ValueError as error:
+            raise ValueError(f"Equations, line {number}: {error}.") from None
+        lines[role, name] = number
+
+    for (role, name), number in lines.items():
+        if role and ("dot", name) not in lines:
+            raise ValueError(
+                f"Equations, line {number}: {role}({name}) needs a state, but there is no "
+                f"dot({name})."
+            )
+    derived = {name: formula for (role, name), formula in formulas.items() if not role}
+    states = {
+        name: State(
+            formula,
+            formulas.get(("init", name), myokit.Number(0)),
+            {kind: formulas[kind, name] for kind in DOSE_MODIFIERS if (kind, name) in formulas},
+        )
+        for (role, name), formula in formulas.items()
+        if role == "dot"
+    }
+    _check_covariates(covariates, used)
+    defined = {"t", *derived, *states, *covariates}
+    parameters = {name: Parameter(name) for name in used if name not in defined}
+    try:
+        return Description(states, parameters, derived, covariates)
+    except CircularDefinitionError as error:
+        name = error.cycle[0]
+        number = lines.get(("", name)) or lines["init", name]
+        raise ValueError(f"Equations, line {number}: {error}") from None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A question that offers the nearest known name, or nothing if none is near."""
+    by_lower = {other.lower(): other for other in known}
+    near = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[near[0]]}?" if near else ""
+
+
+def _check_covariates(covariates: tuple[str, ...], used: dict[str, None]) -> None:
+    for name in covariates:
+        # With `wt` in the equations and `WT` declared, weight would be estimated as a parameter.
+        twins = [other for other in used if other.lower() == name.lower()]
+        if twins and name not in twins:
+            raise ValueError(
+                f"The covariate is declared as {name} but the equations write {twins[0]}. "
+                "Names are case-sensitive."
+            )
+
+
+def _statement(statement: str) -> tuple[str, str, ast.expr]:
+    match = _STATEMENT.fullmatch(statement)
+    if not match:
+        raise ValueError(f"expected `name = ...` or `dot(name) = ...`, not {statement[:60]!r}")
+    head, argument, right = match.groups()
+    if argument and head not in _ROLES:
+        raise ValueError(f"{head}({argument}) is no statement; use one of {', '.join(_ROLES)}")
+    role, name = (head, argument) if argument else ("", head)
+    if name in ("and", "or", "not", "if", "else"):
+        raise ValueError(f"{name} is a word of the language, so cannot be defined")
+    return role, name, parse_expression(right)
+
+
+def _expression(node: ast.expr, used: dict[str, None], depth: int) -> Expression:
+    """The node as a Myokit expression. Names are added to ``used`` in the order of the text."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"operations are nested beyond the limit of {MAX_DEPTH}")
+
+    def number(child: ast.expr) -> Expression:
+        return as_number(_expression(child, used, depth + 1))
+
+    def condition(child: ast.expr) -> Expression:
+        return as_condition(_expression(child, used, depth + 1))
+
+    match node:
+        case ast.Constant(float(value)):
+            return myokit.Number(value)
+        case ast.Name(name):
+            used.setdefault(name)
+            return myokit.Name(TIME if name == "t" else name)
+        case ast.UnaryOp(ast.USub(), operand):
+            return myokit.PrefixMinus(number(operand))
+        case ast.UnaryOp(ast.UAdd(), operand):
+            return number(operand)
+        case ast.UnaryOp(ast.Not(), operand):
+            return myokit.Not(condition(operand))
+        case ast.BinOp(left, ast.Pow(), right):
+            return myokit.Power(number(left), number(right))
+        case ast.BinOp():
+            return _chain(node, number)
+        case ast.BoolOp(operator, operands):
+            return balanced(_OPERATORS[type(operator)], list(map(condition, operands)))
+        case ast.Compare(left, operators, others):
+            pairs = zip(operators, pairwise(map(number, [left, *others])), strict=True)
+            tests = [_OPERATORS[type(operator)](*sides) for operator, sides in pairs]
+            return balanced(myokit.And, tests)
+        case ast.IfExp(test, body, other):
+            value = number(body)
+            return myokit.If(condition(test), value, number(other))
+        case ast.Call(ast.Name(name), arguments):
+            return _call(name, arguments, number)
+        case ast.Constant(text):
+            raise ValueError(f"the quoted text {text!r} is no number")
+    raise ValueError("a bracket follows something that is no function; is a * missing?")
+
+
+def _call(
+    name: str, arguments: list[ast.expr], number: Callable[[ast.expr], Expression]
+) -> Expression:
+    if name not in _FUNCTIONS:
+        raise ValueError(f"{name} is no function; there are {', '.join(_FUNCTIONS)}")
+    if name in ("min", "max"):
+        if len(arguments) < 2:
+            raise ValueError(f"{name} takes two or more values")
+        return balanced(_FUNCTIONS[name], list(map(number, arguments)))
+    if len(arguments) != 1:
+        raise ValueError(f"{name} takes one value, not {len(arguments)}")
+    return _FUNCTIONS[name](number(arguments[0]))
+
+
+def _chain(node: ast.BinOp, number: Callable[[ast.expr], Expression]) -> Expression:
+    """A run of sums and differences, or of products and quotients, without deep recursion."""
+    is_sum = isinstance(node.op, ast.Add | ast.Sub)
+    join, undo = (ast.Add, ast.Sub) if is_sum else (ast.Mult, ast.Div)
+    links: list[tuple[type, ast.expr]] = []
+    first: ast.expr = node
+    while isinstance(first, ast.BinOp) and isinstance(first.op, join | undo):
+        links.append((type(first.op), first.right))
+        first = first.left
+    result = number(first)
+    terms = [(operator, number(term)) for operator, term in reversed(links)]
+    if len(terms) > _LONGEST_PLAIN_CHAIN:
+        groups = [(kind, [term for op, term in terms if op is kind]) for kind in (join, undo)]
+        terms = [(kind, balanced(_OPERATORS[join], group)) for kind, group in groups if group]
+    for operator, term in terms:
+        result = _OPERATORS[operator](result, term)
+    return result

@@ -1,0 +1,156 @@
+"""A description as graph nodes, and the structure that the solvers need to know."""
+
+import math
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import myokit
+
+from chi_pk.symbolic import expressions
+from chi_pk.symbolic.derivatives import JUMPS, jacobian
+from chi_pk.symbolic.description import DOSE_MODIFIERS, Description
+from chi_pk.symbolic.expressions import Expression
+from chi_pk.symbolic.graph import (
+    CHANGING,
+    COVARIATE,
+    ONE,
+    PARAMETER,
+    STATE,
+    SWITCH,
+    TIME,
+    ZERO,
+    Graph,
+    Node,
+)
+
+_KINDS = {
+    "PrefixMinus": "neg",
+    "Plus": "add",
+    "Minus": "sub",
+    "Multiply": "mul",
+    "Divide": "div",
+    "Power": "pow",
+    "If": "select",
+    "And": "mul",
+    "Or": "max",
+    "LessEqual": "less_equal",
+}  # The other operators are their names in lower case.
+
+
+class Switch(NamedTuple):
+    """A comparison or floor of time or states. It is held fixed during a step."""
+
+    value: Node  # what it would be now
+    level: Node  # a smooth quantity that passes a threshold when it jumps
+    margin: Node  # the distance to that threshold
+
+
+class System:
+    """The equations of a description. Its attributes hold nodes of ``graph``."""
+
+    def __init__(self, description: Description):
+        self.description = description
+        self.graph = graph = Graph()
+        self.n_states = len(description.states)
+        self.variables = {
+            expressions.TIME: graph.time(),
+            **{name: graph.state(i) for i, name in enumerate(description.states)},
+            **self._leaves("parameter", tuple(description.parameters), PARAMETER),
+            **self._leaves("covariate", description.covariates, COVARIATE),
+        }
+        self._starts: dict[Node, Node] = {}
+        for name in description.start_order:
+            if name in description.derived:
+                self.variables[name] = self._node(description.derived[name])
+            else:
+                start = self._node(description.states[name].initial)
+                self._starts[self.variables[name]] = graph.substituted([start], self._starts)[0]
+        self.initial = [self._starts[graph.state(i)] for i in range(self.n_states)]
+
+        unmodified = [ZERO, ONE, graph.number(math.nan), graph.number(math.nan)]
+        self.modifiers = {
+            i: [
+                self._node(state.modifiers[name]) if name in state.modifiers else default
+                for name, default in zip(DOSE_MODIFIERS, unmodified, strict=True)
+            ]
+            for i, state in enumerate(description.states.values())
+            if state.modifiers
+        }
+        self.assignments = [
+            [(self.variables[name], self._node(tree)) for name, tree in event.assignments.items()]
+            for event in description.events
+        ]
+
+        self.switches: list[Switch] = []
+        self._switch_leaves: dict[Node, Node] = {}
+        trees = [state.derivative for state in description.states.values()]
+        trees += [event.trigger for event in description.events]
+        frozen = graph.rebuilt(map(self._node, trees), STATE | TIME, self._frozen)
+        self.derivatives, self.triggers = frozen[: self.n_states], frozen[self.n_states :]
+
+    @cached_property
+    def jacobian(self) -> dict[tuple[int, int], Node]:
+        return jacobian(self.graph, self.derivatives, self.n_states)
+
+    @cached_property
+    def is_autonomous(self) -> bool:
+        return not any(self.graph.depends[node] & TIME for node in self.derivatives)
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether dx/dt = A x + b, with A and b constant between records."""
+        if self.switches or self.triggers or not self.is_autonomous:
+            return False
+        return not any(self.graph.depends[entry] & CHANGING for entry in self.jacobian.values())
+
+    def _leaves(self, kind: str, names: tuple[str, ...], depends: int) -> dict[str, Node]:
+        return {name: self.graph.leaf(kind, i, depends) for i, name in enumerate(names)}
+
+    def _node(self, tree: Expression) -> Node:
+        graph, op = self.graph, self.graph.apply
+        if isinstance(tree, myokit.Name):
+            return self.variables[tree.var()]
+        if isinstance(tree, myokit.Number):
+            return graph.number(tree.eval())
+        name, operands = type(tree).__name__, list(map(self._node, tree))
+        match name:
+            case "AtStart":
+                started = graph.substituted(operands, self._starts)
+                return graph.substituted(started, {graph.time(): ZERO})[0]
+            case "Not":
+                return op("sub", ONE, *operands)
+            case "NotEqual":
+                return op("sub", ONE, op("equal", *operands))
+            case "More":
+                return op("less", *operands[::-1])
+            case "MoreEqual":
+                return op("less_equal", *operands[::-1])
+            case "Ceil":
+                return op("sub", ZERO, op("floor", op("neg", *operands)))
+        return op(_KINDS.get(name, name.lower()), *operands)
+
+    def _frozen(self, node: Node) -> Node:
+        """A jump as a leaf that the solver sets, so that no step straddles one."""
+        graph, op = self.graph, self.graph.apply
+        kind, operands = graph.kinds[node], graph.operands[node]
+        if kind not in JUMPS or not graph.depends[node] & (STATE | TIME):
+            return node
+        if kind == "equal":
+            sides = (op("less_equal", *operands), op("less_equal", *operands[::-1]))
+            return op("mul", *map(self._frozen, sides))
+        if node not in self._switch_leaves:
+            leaf = self._switch_leaves[node] = graph.leaf("switch", len(self.switches), SWITCH)
+            if kind == "floor":
+                level, above = operands[0], op("sub", operands[0], leaf)
+                margin = op("min", above, op("sub", ONE, above))
+            else:
+                level = op("sub", *operands)
+                margin = op("abs", level)
+            self.switches.append(Switch(node, level, margin))
+        return self._switch_leaves[node]
+
+
+@lru_cache(maxsize=256)
+def system_of(description: Description) -> System:
+    """The system, built once for all models with these equations."""
+    return System(description)
