@@ -1,0 +1,267 @@
+"""The likelihood and posterior of one individual."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pints
+from numpy.typing import ArrayLike
+
+from chi_pk.arrays import Array, Seed
+from chi_pk.data.observations import Observations
+from chi_pk.densities.base import BatchDensity
+from chi_pk.densities.channels import check
+from chi_pk.densities.subjects import SubjectLikelihoods
+from chi_pk.densities.submodels import Submodels
+from chi_pk.models.batch_prior import BatchPrior
+
+
+class LogLikelihood(BatchDensity):
+    """The log-likelihood of one individual's observations.
+
+    ``error_model`` is one model, or a list with one for each output. ``observations`` and ``times``
+    hold a sequence for each output, and may be flat if there is only one. An observation that is
+    NaN is missing, and is left out. The models are copied.
+
+    The parameters are the mechanistic model's, then each error model's.
+    """
+
+    _id: str | None = None
+    _batch: SubjectLikelihoods | None = None  # built on first use: a hierarchy never needs it
+
+    def __init__(
+        self,
+        mechanistic_model: Any,
+        error_model: Any,
+        observations: Any,
+        times: Any,
+        outputs: Sequence[str] | None = None,
+    ):
+        self._submodels = Submodels(mechanistic_model, error_model, outputs)
+        values, times, measured = _merge(observations, times, self._submodels.outputs)
+        schedule = self._submodels.mechanistic._schedule(times, measured)
+        self._observations = Observations.measured(schedule, values)
+        self._own_regimen = True
+        check(self._submodels, self._observations)
+
+    @classmethod
+    def _of_subjects(cls, subjects: SubjectLikelihoods) -> Self:
+        """The likelihood of all subjects, who share the parameters."""
+        likelihood = cls._of(subjects, subjects.observations)
+        likelihood._batch = subjects
+        return likelihood
+
+    @classmethod
+    def _of_subject(cls, subjects: SubjectLikelihoods, position: int) -> Self:
+        """The likelihood of one of the subjects, with its ID."""
+        likelihood = cls._of(subjects, subjects.observations.select([position]))
+        if subjects.ids[position] is not None:
+            likelihood.set_id(subjects.ids[position])
+        return likelihood
+
+    @classmethod
+    def _of(cls, subjects: SubjectLikelihoods, observations: Observations) -> Self:
+        likelihood = cls.__new__(cls)
+        likelihood._submodels, likelihood._own_regimen = subjects.submodels, subjects.own_regimen
+        likelihood._observations = observations
+        return likelihood
+
+    def compute_pointwise_ll(self, parameters: ArrayLike) -> Array:
+        """The log-likelihood of each observation, output by output."""
+        point = self._point(parameters)
+        terms = self._pointwise(point)[0]
+        if (terms == -np.inf).any():
+            self._warn_of_failure(point, False)
+        return terms
+
+    def fix_parameters(self, name_value_dict: Any) -> None:
+        """Fix the named parameters at their values. ``None`` frees a parameter."""
+        self._submodels = self._submodels.with_fixed(name_value_dict)
+        self._batch = None
+
+    def get_id(self, *args: Any, **kwargs: Any) -> str | None:
+        """The individual's ID, if it has one."""
+        return self._id
+
+    def get_parameter_names(self) -> list[str]:
+        """The names of the free parameters."""
+        return list(self._submodels.names)
+
+    def get_submodels(self) -> dict[str, Any]:
+        """Copies of the ``Mechanistic model`` and of the list of ``Error models``."""
+        return self._submodels.as_dict()
+
+    def n_observations(self) -> list[int]:
+        """The number of observations of each output."""
+        measured = self._observations.schedule.outputs
+        return np.bincount(measured, minlength=len(self._submodels.outputs)).tolist()
+
+    def n_parameters(self) -> int:
+        """The number of free parameters."""
+        return len(self._submodels.names)
+
+    def set_id(self, label: Any) -> None:
+        """Set the ID, as text. A whole number loses its decimal point."""
+        whole = isinstance(label, float | np.floating) and float(label).is_integer()
+        self._id = str(int(label) if whole else label)
+        self._batch = None
+
+    def _values(self, points: Array) -> Array:
+        subjects, psi = self._rows(points)
+        values = subjects.values(psi)
+        return values[:, 0] if psi.shape[1] == 1 else values.sum(axis=1)
+
+    def _values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        subjects, psi = self._rows(points)
+        values, gradients = subjects.values_and_gradients(psi)
+        if psi.shape[1] == 1:
+            return values[:, 0], gradients[:, 0]
+        return values.sum(axis=1), gradients.sum(axis=1)
+
+    def _has_gradient(self) -> bool:
+        return self._subjects().differentiable
+
+    def _failure(self, point: Array, gradient: bool) -> str | None:
+        subjects, psi = self._rows(point)
+        return subjects.failure(psi, gradient)
+
+    def _explain(self, point: Array) -> str | None:
+        """Why the score at ``(1, n)`` is ``-inf``."""
+        subjects, psi = self._rows(point)
+        return subjects.explain(psi)
+
+    def _pointwise_batch(self, points: Array) -> Array:
+        """``compute_pointwise_ll`` for ``(B, n)`` vectors."""
+        if type(self).compute_pointwise_ll is LogLikelihood.compute_pointwise_ll:
+            return self._pointwise(points)
+        return np.array([self.compute_pointwise_ll(point) for point in points])
+
+    def _pointwise(self, points: Array) -> Array:
+        subjects, psi = self._rows(points)
+        measured = self._observations.schedule.outputs[subjects.pointwise_order]
+        return subjects.pointwise(psi)[:, np.argsort(measured, kind="stable")]
+
+    def _batch_key(self) -> Hashable:
+        """Likelihoods with equal keys can be joined into one batch. ``None`` cannot be joined."""
+        own_pointwise = type(self).compute_pointwise_ll is not LogLikelihood.compute_pointwise_ll
+        if self._is_overridden() or own_pointwise or self._observations.schedule.n_subjects > 1:
+            return None
+        return self._submodels.batch_key(), self._own_regimen, self._observations.schedule.locf
+
+    def _labelled(self) -> Observations:
+        """The observations, with the ID that messages should name."""
+        schedule = self._observations.schedule
+        if self._id is None or schedule.n_subjects > 1:
+            return self._observations
+        return replace(self._observations, schedule=replace(schedule, ids=[self._id]))
+
+    def _subjects(self) -> SubjectLikelihoods:
+        if self._batch is None:
+            self._batch = SubjectLikelihoods.of(
+                self._submodels, self._labelled(), self._own_regimen
+            )
+        return self._batch
+
+    def _rows(self, points: Array) -> tuple[SubjectLikelihoods, Array]:
+        subjects, psi = self._batch or self._subjects(), points[:, None]
+        n_subjects = len(subjects.ids)
+        return subjects, psi if n_subjects == 1 else psi.repeat(n_subjects, axis=1)
+
+
+class LogPosterior(BatchDensity):
+    """The sum of a ``LogLikelihood`` and a ``pints.LogPrior`` over its parameters."""
+
+    def __init__(self, log_likelihood: LogLikelihood, log_prior: pints.LogPrior):
+        if not isinstance(log_likelihood, LogLikelihood):
+            raise TypeError(f"A LogLikelihood is needed, not a {type(log_likelihood).__name__}.")
+        if not isinstance(log_prior, pints.LogPrior):
+            raise TypeError(f"A pints.LogPrior is needed, not a {type(log_prior).__name__}.")
+        if log_prior.n_parameters() != log_likelihood.n_parameters():
+            raise ValueError(
+                f"The prior has {log_prior.n_parameters()} dimensions, but the parameters are "
+                f"{log_likelihood.get_parameter_names()}."
+            )
+        self._log_likelihood, self._log_prior = log_likelihood, log_prior
+        self._prior = BatchPrior(log_prior)
+        self._n_parameters = log_prior.n_parameters()
+
+    def get_id(self, *args: Any, **kwargs: Any) -> str | None:
+        """The likelihood's ID."""
+        return self._log_likelihood.get_id()
+
+    def get_log_likelihood(self) -> LogLikelihood:
+        """The likelihood."""
+        return self._log_likelihood
+
+    def get_log_prior(self) -> pints.LogPrior:
+        """The prior."""
+        return self._log_prior
+
+    def get_parameter_names(self, *args: Any, **kwargs: Any) -> list[str]:
+        """The names of the parameters."""
+        return self._log_likelihood.get_parameter_names()
+
+    def n_parameters(self, *args: Any, **kwargs: Any) -> int:
+        """The number of parameters."""
+        return self._n_parameters
+
+    def sample_initial_parameters(self, n_samples: int = 1, seed: Seed = None) -> Array:
+        """``(n_samples, n_parameters)`` draws from the prior."""
+        return self._prior.sample(int(n_samples), np.random.default_rng(seed))
+
+    def _values(self, points: Array) -> Array:
+        values = self._prior.values(points)
+        if (inside := _rows_inside(values)) is not None:
+            values[inside] += self._log_likelihood.evaluate_batch(points[inside])
+        return values
+
+    def _values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = self._prior.values_and_gradients(points)
+        if (inside := _rows_inside(values)) is not None:
+            scores, slopes = self._log_likelihood.evaluateS1_batch(points[inside])
+            values[inside] += scores
+            gradients[inside] += slopes
+        return values, gradients
+
+    def _has_gradient(self) -> bool:
+        return self._prior.differentiable and self._log_likelihood._differentiable
+
+    def _failure(self, point: Array, gradient: bool) -> str | None:
+        if self._prior.values(point)[0] == -np.inf or self._log_likelihood._is_overridden():
+            return None
+        return self._log_likelihood._failure(point, gradient)
+
+
+def _rows_inside(log_priors: Array) -> Any:
+    """An index of the rows inside the prior's support, or ``None`` if there are none."""
+    inside = log_priors > -np.inf
+    count = np.count_nonzero(inside)
+    return None if count == 0 else slice(None) if count == len(inside) else inside
+
+
+def _merge(observations: Any, times: Any, outputs: list[str]) -> tuple[Array, Array, Any]:
+    """The values, times and outputs of all observations, in time order."""
+    values = _by_output(observations, outputs, "observations")
+    times = _by_output(times, outputs, "times")
+    for name, y, t in zip(outputs, values, times, strict=True):
+        if len(y) != len(t):
+            raise ValueError(f"{name} has {len(y)} observations, but {len(t)} times.")
+        if not (np.isfinite(t) & (t >= 0)).all():
+            raise ValueError(f"The times of {name} must be finite, and none can be negative.")
+        if (t[1:] < t[:-1]).any():
+            raise ValueError(f"The times of {name} decrease. Sort them, with their observations.")
+    measured = np.repeat(np.arange(len(outputs)), [len(y) for y in values])
+    y, t = np.concatenate(values), np.concatenate(times)
+    order = np.argsort(t, kind="stable")
+    order = order[~np.isnan(y[order])]
+    return y[order], t[order], measured[order]
+
+
+def _by_output(data: Any, outputs: list[str], what: str) -> list[Array]:
+    if len(outputs) == 1 and (len(data) != 1 or np.ndim(next(iter(data))) == 0):
+        data = [data]
+    parts = [np.asarray(part, dtype=float) for part in data]
+    if len(parts) != len(outputs) or any(part.ndim != 1 for part in parts):
+        raise ValueError(f"Give one sequence of {what} for each of the outputs {outputs}.")
+    return parts

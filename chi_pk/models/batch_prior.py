@@ -1,0 +1,156 @@
+"""Any PINTS prior, evaluated for a batch of points in a few array operations."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pints
+
+from chi_pk.arrays import Array, Indices
+from chi_pk.models import priors
+from chi_pk.models.prior_base import Prior, Reordered, ScalarPrior
+from chi_pk.models.seeding import seeded_global_state
+
+
+def _excluding(prior: ScalarPrior, end: float) -> ScalarPrior:
+    prior._exclude(end)
+    return prior
+
+
+# PINTS has no getters, so these read its attributes. A subclass may differ, and is not translated.
+EQUIVALENTS: dict[type, Callable[[Any], ScalarPrior]] = {
+    pints.BetaLogPrior: lambda p: priors.Beta(p._a, p._b),
+    pints.CauchyLogPrior: lambda p: priors.Cauchy(p._location, p._scale),
+    pints.ExponentialLogPrior: lambda p: priors.Exponential(p._rate),
+    pints.GammaLogPrior: lambda p: priors.Gamma(p._a, p._b),
+    pints.GaussianLogPrior: lambda p: priors.Normal(p._mean, p._sd),
+    pints.HalfCauchyLogPrior: lambda p: _excluding(priors.Cauchy(p._location, p._scale, 0), 0),
+    pints.LogNormalLogPrior: lambda p: priors.LogNormal(p._log_mean, p._scale),
+    pints.StudentTLogPrior: lambda p: priors.StudentT(p._df, p._location, p._scale),
+    pints.TruncatedGaussianLogPrior: lambda p: priors.Normal(p._mean, p._sd, p._a, p._b),
+}
+SUPPORTS: dict[type, Callable[[Any], tuple[float, float]]] = {
+    pints.InverseGammaLogPrior: lambda p: (0.0, np.inf),
+    pints.LogUniformLogPrior: lambda p: (p._a, p._b),
+}
+
+
+class BatchPrior:
+    """A ``pints.LogPrior`` on ``(n_batch, n_parameters)`` points.
+
+    Scalar priors of one family are evaluated together. A prior of an unknown type is called row by
+    row. ``lower`` and ``upper`` bound each dimension, as far as is known. ``correlation_blocks``
+    holds the columns of each LKJ prior whose support those bounds do not describe.
+    """
+
+    def __init__(self, log_prior: pints.LogPrior):
+        n = log_prior.n_parameters()
+        self._parts = list(_leaves(log_prior, np.arange(n)))
+        self.lower, self.upper = np.full(n, -np.inf), np.full(n, np.inf)
+        self._first, self._last = self.lower.copy(), self.upper.copy()
+        self.correlation_blocks: list[Indices] = []
+        self._constant = 0.0
+        self._others: list[tuple[Indices, Any]] = []
+        families: dict[Callable, list[tuple[int, tuple[float, ...]]]] = {}
+        for columns, prior in self._parts:
+            if isinstance(prior, Prior):
+                self.lower[columns], self.upper[columns] = prior.lower, prior.upper
+            elif type(prior) in SUPPORTS:
+                self.lower[columns], self.upper[columns] = SUPPORTS[type(prior)](prior)
+            if isinstance(prior, priors.LKJ) and (
+                len(columns) > 1 or prior.upper - prior.lower == 2
+            ):
+                self.correlation_blocks.append(columns)
+            if _is_ours(prior) and isinstance(prior, ScalarPrior):
+                self._first[columns], self._last[columns] = prior._first, prior._last
+                self._constant += prior._constant
+                if not isinstance(prior, priors.Uniform):
+                    families.setdefault(prior._kernel, []).append((columns[0], prior._arguments))
+            else:
+                self._others.append((columns, prior))
+        self._families = []
+        for kernel, members in families.items():
+            places, arguments = zip(*sorted(members), strict=True)
+            self._families.append((kernel, _index(places), list(np.array(arguments).T.copy())))
+        self.differentiable = all(_has_gradient(prior) for _, prior in self._others)
+
+    @np.errstate(all="ignore")
+    def values(self, points: Array) -> Array:
+        """``(n_batch,)`` log-densities, never NaN."""
+        values = self._bounds_term(points)
+        for kernel, columns, arguments in self._families:
+            values += np.add.reduce(kernel(points[:, columns], *arguments)[0], axis=1)
+        for columns, prior in self._others:
+            if _is_ours(prior):
+                values += prior._evaluate(points[:, columns])[0]
+            else:
+                values += [np.asarray(prior(point)).item() for point in points[:, columns]]
+        return np.fmax(values, -np.inf)
+
+    @np.errstate(all="ignore")
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        """The log-densities, and their gradients, which are arbitrary outside the support."""
+        values, gradients = self._bounds_term(points), np.zeros(points.shape)
+        for kernel, columns, arguments in self._families:
+            terms, gradients[:, columns] = kernel(points[:, columns], *arguments)
+            values += np.add.reduce(terms, axis=1)
+        for columns, prior in self._others:
+            if _is_ours(prior):
+                terms, gradients[:, columns] = prior._evaluate(points[:, columns])
+                values += terms
+                continue
+            for row, point in enumerate(points[:, columns]):
+                value, gradient = prior.evaluateS1(point)
+                values[row] += np.asarray(value).item()
+                gradients[row, columns] = np.ravel(gradient)
+        return np.fmax(values, -np.inf), gradients
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """``(n, n_parameters)`` draws. NumPy's global generator is left as it was."""
+        draws = np.empty((n, len(self.lower)))
+        for columns, prior in self._parts:
+            if _is_ours(prior):
+                draws[:, columns] = prior._draw(n, rng)
+            else:
+                with seeded_global_state(rng):
+                    draws[:, columns] = np.reshape(prior.sample(n), (n, len(columns)))
+        return draws
+
+    def _bounds_term(self, points: Array) -> Array:
+        inside = np.logical_and.reduce((points >= self._first) & (points <= self._last), axis=1)
+        return np.where(inside, self._constant, -np.inf)
+
+
+def _leaves(prior: Any, columns: Indices) -> Iterator[tuple[Indices, Any]]:
+    """The independent parts of a prior with their columns, in our own types where there are any."""
+    kind = type(prior)
+    if kind is pints.ComposedLogPrior:
+        ends = np.cumsum([part.n_parameters() for part in prior._priors])
+        for part, own in zip(prior._priors, np.split(columns, ends[:-1]), strict=True):
+            yield from _leaves(part, own)
+    elif kind is Reordered:
+        yield from _leaves(prior.prior, columns[prior.columns])
+    elif kind is pints.UniformLogPrior and type(prior._boundaries) is pints.RectangularBoundaries:
+        box = prior._boundaries
+        for own, lower, upper in zip(columns[:, None], box.lower(), box.upper(), strict=True):
+            yield own, _excluding(priors.Uniform(lower, upper), upper)
+    else:
+        yield columns, EQUIVALENTS[kind](prior) if kind in EQUIVALENTS else prior
+
+
+def _is_ours(prior: Any) -> bool:
+    return type(prior).__module__ == priors.__name__
+
+
+def _has_gradient(prior: Any) -> bool:
+    """Whether ``evaluateS1`` is given, and no further up the bases than ``__call__``."""
+    for kind in type(prior).__mro__:
+        if "evaluateS1" in vars(kind) or "__call__" in vars(kind):
+            return "evaluateS1" in vars(kind) and kind is not pints.LogPDF
+    return False
+
+
+def _index(columns: tuple[int, ...]) -> Any:
+    """A slice where the columns are neighbours, as that is quicker."""
+    contiguous = columns[-1] - columns[0] + 1 == len(columns)
+    return slice(columns[0], columns[-1] + 1) if contiguous else np.array(columns)
