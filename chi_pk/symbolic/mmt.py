@@ -14,7 +14,7 @@ from chi_pk.symbolic.naming import ordered_parameters, start_key, unit_texts
 from chi_pk.symbolic.sbml.functions import ZERO, apply
 
 MAX_CHARACTERS = 2_000_000
-MAX_TERMS = 500_000  # names and numbers, with the file's functions expanded
+MAX_TERMS = 200_000  # names and numbers, with the file's functions expanded
 MAX_DEPTH = 200
 MAX_PROTOCOL_EVENTS = 1000
 
@@ -31,7 +31,7 @@ def read_mmt(source: str | os.PathLike[str] | myokit.Model) -> Description:
             return _described(source, None)
         return _described(*_parse(Path(source)))
     except (myokit.MyokitError, ValueError) as error:
-        raise ValueError(f"{where}: {error}") from None
+        raise ValueError(f"{where}: {str(error).strip()}") from None
     except RecursionError:
         raise ValueError(f"{where}: A formula is nested too deeply. Split it.") from None
 

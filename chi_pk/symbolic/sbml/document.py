@@ -30,6 +30,13 @@ _NUMBER_PARTS = {
     "rational": (_INTEGER, _INTEGER),
     "e-notation": (_REAL, _INTEGER),
 }
+_FORMULA_HOLDERS = (
+    *("assignmentRule", "rateRule", "algebraicRule", "initialAssignment", "constraint"),
+    *("kineticLaw", "stoichiometryMath", "trigger", "delay", "priority", "eventAssignment"),
+)
+_BESIDE_FORMULAS = {
+    *("math", "notes", "annotation", "message", "listOfParameters", "listOfLocalParameters"),
+}
 # Faults in the declaration, metadata, notes, annotations and unit names, which change no equation.
 _HARMLESS = {
     *(libsbml.MissingXMLDecl, libsbml.MissingXMLEncoding, libsbml.NotUTF8),
@@ -78,11 +85,12 @@ def _screened(path: Path) -> Element:
         layer = [child for element in layer for child in element]
     if layer:
         raise ValueError(f"XML elements are nested beyond the limit of {MAX_XML_DEPTH}.")
-    for formula in root.iter(f"{{{MATHML}}}math"):
+    for formula in root.iterfind(".//{*}math"):
         if _count(formula) > MAX_FORMULA_ELEMENTS:
             raise ValueError(f"A formula exceeds the limit of {MAX_FORMULA_ELEMENTS} elements.")
     for number in root.iter(f"{{{MATHML}}}cn"):
         _check_number(number)
+    _check_formula_holders(root)
     _refuse_packages(root)
     return root
 
@@ -102,6 +110,16 @@ def _check_number(number: Element) -> None:
     ):
         text = " ".join(parts).strip()[:40]
         raise ValueError(f"A formula holds {text!r}, which is no {kind} number in base 10.")
+
+
+def _check_formula_holders(root: Element) -> None:
+    """libsbml passes over a misspelt element here, which leaves its parent without a formula."""
+    core = root.tag.removesuffix("sbml")
+    for holder in _FORMULA_HOLDERS:
+        for child in (child for element in root.iter(core + holder) for child in element):
+            name = child.tag.rpartition("}")[2]
+            if child.tag.startswith((core, f"{{{MATHML}}}")) and name not in _BESIDE_FORMULAS:
+                raise ValueError(f"<{name}> inside <{holder}> is not valid SBML.")
 
 
 def _refuse_packages(root: Element) -> None:

@@ -86,7 +86,7 @@ def _factorial(x: Expression) -> Expression:
     for k, factor in enumerate((1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)):
         terms.append(Multiply(Number(factor), myokit.Power(z, Number(-2 * k - 1))))
     shift = balanced(Multiply, [Plus(x, Number(k)) for k in range(1, 10)])
-    gamma = Divide(Exp(balanced(Plus, terms)), shift)
+    gamma = Exp(Minus(balanced(Plus, terms), Log(shift)))
     return If(myokit.Equal(x, myokit.Floor(x)), myokit.Floor(Plus(gamma, HALF)), gamma)
 
 

@@ -11,7 +11,7 @@ from chi_pk.symbolic.expressions import TIME, Expression
 from chi_pk.symbolic.sbml import functions
 
 MAX_DEPTH = 200  # of one formula, with its functions expanded
-MAX_TERMS = 500_000  # of all formulas, likewise
+MAX_TERMS = 200_000  # of all formulas, likewise
 
 _CONSTANTS = {
     libsbml.AST_NAME_TIME: myokit.Name(TIME),
