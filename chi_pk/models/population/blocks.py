@@ -38,6 +38,11 @@ class Block(Protocol):
         """The bottom-level values and ψ of new individuals; NaN for invalid parameters."""
 
 
+def covariates_of(covariates: Array, row: int) -> Array:
+    """The ``(S, c)`` covariates of one batch row, whether or not all rows share them."""
+    return covariates[row] if covariates.ndim == 3 else covariates
+
+
 def central_differences(function: Callable[[Array], float], point: Array) -> Array:
     """The gradient of a user's function that comes without one."""
     gradient = np.empty(point.shape)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
-from chi_pk.models.population.blocks import central_differences
+from chi_pk.models.population.blocks import central_differences, covariates_of
 from chi_pk.models.population.looped_block import is_users
 from chi_pk.models.population.plan import Effect, selector
 
@@ -18,7 +18,7 @@ class LinearDesign:
 
     def __init__(self, sources: Indices, covariates: Array, n_free: int):
         self._sources = sources
-        self._columns = np.column_stack([np.ones(len(covariates)), covariates])
+        self._columns = np.concatenate([np.ones((*covariates.shape[:-1], 1)), covariates], -1)
         self._varies = sources.shape[1] > 1
         self._intercepts = sources[:, 0].copy()
         flat = sources.ravel()
@@ -27,6 +27,8 @@ class LinearDesign:
 
     def apply(self, values: Array) -> Array:
         """``(n, B, S)``, or ``(n, B, 1)`` without covariates."""
+        if self._columns.ndim == 3:
+            return np.einsum("ncb,bsc->nbs", values[self._sources], self._columns)
         if self._varies:
             return values[self._sources].mT @ self._columns.T
         return values.take(self._intercepts, 0)[:, :, None]
@@ -51,14 +53,14 @@ class LoopedEffect:
         self._sources = list(effect.sources)
         self._positions = list(positions)
         self._shape = (effect.n_kinds, len(positions) // effect.n_kinds)
-        self._covariates = covariates[:, list(effect.columns)]
+        self._covariates = covariates[..., list(effect.columns)]
         self.differentiable = is_users(effect.model, "compute_sensitivities")
 
     def apply(self, values: Array, shared: Array, parameters: Array) -> None:
         """Fill ``parameters``, given the sources' ``values`` and the design's result."""
         for row in range(values.shape[1]):
-            own = self._compute(values[self._sources, row], shared[self._positions, row, 0])
-            parameters[self._positions, row] = own.T
+            beta, theta = values[self._sources, row], shared[self._positions, row, 0]
+            parameters[self._positions, row] = self._compute(beta, theta, row).T
 
     def pull_back(self, values: Array, shared: Array, d_parameters: Array) -> Array:
         """Make ``d_parameters`` the gradient in ``shared``; return that in ``values``."""
@@ -71,11 +73,12 @@ class LoopedEffect:
             d_parameters[self._positions, row, 0] = np.ravel(d_theta)
         return d_values
 
-    def _compute(self, beta: Array, theta: Array) -> Array:
+    def _compute(self, beta: Array, theta: Array, row: int = 0) -> Array:
+        covariates = covariates_of(self._covariates, row)
         result = self._model.compute_population_parameters(
-            beta, theta.reshape(self._shape), self._covariates
+            beta, theta.reshape(self._shape), covariates
         )
-        return np.reshape(result, (len(self._covariates), -1))
+        return np.reshape(result, (len(covariates), -1))
 
     def _gradient(self, beta: Array, theta: Array, upstream: Array) -> tuple[Array, Array]:
         if self.differentiable:

@@ -71,8 +71,9 @@ class _Place(NamedTuple):
 def flatten(model: Any, n_ids: int, covariates: ArrayLike | None = None) -> "FlatPopulation":
     """The model as it is now, for ``n_ids`` individuals.
 
-    ``covariates`` has a row for each individual, or one for all. Only sampling allows an ``n_ids``
-    other than that of a heterogeneous submodel.
+    ``covariates`` has a row for each individual, or one for all. Only for ``sample`` may it be
+    such a table for each θ, ``(B, n_ids or 1, n_covariates)``, and may ``n_ids`` differ from that
+    of a heterogeneous submodel.
     """
     plan = Plan(model.n_parameters())
     add_terms(model, plan, range(plan.n_parameters), range(model.n_covariates()))
@@ -88,7 +89,7 @@ def add_terms(model: Any, plan: Plan, sources: Sequence[int], columns: Sequence[
 
 
 def covariate_rows(covariates: ArrayLike | None, n_ids: int, n_covariates: int) -> Array:
-    """The covariates as ``(n_ids, n_covariates)``."""
+    """The covariates as ``(n_ids, n_covariates)``, after a batch axis if they have one."""
     if not n_covariates:
         return np.empty((n_ids, 0))
     if covariates is None:
@@ -96,18 +97,18 @@ def covariate_rows(covariates: ArrayLike | None, n_ids: int, n_covariates: int) 
     rows = np.array(covariates, dtype=float)
     if rows.ndim < 2 and (rows.size == n_covariates or n_covariates == 1):
         rows = rows.reshape(-1, n_covariates)
-    if rows.shape not in ((1, n_covariates), (n_ids, n_covariates)):
+    if rows.ndim > 3 or rows.shape[-2:] not in ((1, n_covariates), (n_ids, n_covariates)):
         raise ValueError(
             f"The covariates have the shape {np.shape(covariates)}. Give {n_covariates} values "
             f"for each of the {n_ids} individuals, or one such row for all."
         )
     if not np.isfinite(rows).all():
-        row, column = np.argwhere(~np.isfinite(rows))[0]
+        *_, row, column = np.argwhere(~np.isfinite(rows))[0]
         raise ValueError(
-            f"Covariate {column + 1} of individual {row + 1} is {rows[row, column]}. "
+            f"Covariate {column + 1} of individual {row + 1} is missing or infinite. "
             "Give a number for each."
         )
-    return np.broadcast_to(rows, (n_ids, n_covariates))
+    return np.broadcast_to(rows, (*rows.shape[:-2], n_ids, n_covariates))
 
 
 class FlatPopulation:
@@ -125,8 +126,9 @@ class FlatPopulation:
     """
 
     def __init__(self, plan: Plan, covariates: Array, weights: Array | None = None):
-        self.plan, self.covariates = plan, covariates
-        self.n_ids, self.n_dim, self.n_parameters = len(covariates), plan.n_dim, plan.n_parameters
+        self.plan, self.covariates, self._declared = plan, covariates, weights is None
+        self.n_ids = covariates.shape[-2]
+        self.n_dim, self.n_parameters = plan.n_dim, plan.n_parameters
         self.hierarchical_dims = [dim for term in plan.terms for dim in term.hierarchical_dims()]
         self.n_hierarchical_dim = len(self.hierarchical_dims)
         gaussians, pooled = plan.of("gaussian"), plan.of("pooled")
@@ -182,12 +184,19 @@ class FlatPopulation:
         """The positions in θ of each wholly free correlation matrix, as in ``np.triu_indices``."""
         return correlation_blocks_of(self.plan)
 
-    def support(
-        self, psi_lower: ArrayLike = -np.inf, psi_upper: ArrayLike = np.inf
-    ) -> tuple[Array, Array]:
-        """The lower and upper end of each θ. Pooled and heterogeneous ones take those of ψ."""
-        lower, upper = (np.full(self.n_dim, end, dtype=float) for end in (psi_lower, psi_upper))
-        return support_of(self.roles, lower, upper)
+    def support(self, psi_lower: ArrayLike = -np.inf) -> tuple[Array, Array]:
+        """The lower and upper end of each θ. Pooled and heterogeneous ones take that of their ψ."""
+        return support_of(self.roles, np.full(self.n_dim, psi_lower, dtype=float))
+
+    def bottom_support(self) -> tuple[Array, Array]:
+        """The lower and upper end of each bottom-level column, as far as they are known."""
+        ends = np.full((2, self.n_dim), [[-np.inf], [np.inf]])
+        for term in self.plan.terms:
+            if term.family == "truncated":
+                ends[0, term.dims] = 0
+            elif term.family == "gaussian" and term.centred and self._declared:
+                ends[:, term.dims] = [[term.link.lower], [term.link.upper]]
+        return ends[0, self.hierarchical_dims], ends[1, self.hierarchical_dims]
 
     def recentred(self, weights: ArrayLike) -> "FlatPopulation":
         """The same model, with Gaussian-family individuals held in another form.
@@ -351,7 +360,7 @@ class FlatPopulation:
     def _design_of(self, slots: list[tuple[int, int]]) -> tuple[LinearDesign, list[LoopedEffect]]:
         row_of = {slot: row for row, slot in enumerate(slots)}
         zero = self.n_parameters + len(self.plan.constants)
-        sources = np.full((len(slots), 1 + self.covariates.shape[1]), zero)
+        sources = np.full((len(slots), 1 + self.covariates.shape[-1]), zero)
         looped = []
         for term in self.plan.of("gaussian", "pooled", "truncated", "looped"):
             rows = [row_of[term.dims.start, position] for position in range(len(term.sources))]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chi_pk.arrays import Array
-from chi_pk.models.population.blocks import Pass, central_differences
+from chi_pk.models.population.blocks import Pass, central_differences, covariates_of
 from chi_pk.models.population.plan import Term
 
 
@@ -28,7 +28,7 @@ class LoopedBlock:
         self._n_dim = len(term.dims)
         self._own = [dim - term.dims.start for dim in term.hierarchical_dims()]
         self._special = [dim for dim in range(self._n_dim) if dim not in self._own]
-        self._covariates = covariates[:, list(term.columns)]
+        self._covariates = covariates[..., list(term.columns)]
         self._varies = term.effect is not None
         self.differentiable = is_users(term.model, "compute_sensitivities") or not is_users(
             term.model, "compute_log_likelihood", "compute_individual_parameters"
@@ -81,9 +81,10 @@ class LoopedBlock:
         """The batch row, individuals, parameters and keywords of each call to the model."""
         step = 1 if separately or self._varies else n_ids
         for row in range(parameters.shape[1]):
+            covariates = covariates_of(self._covariates, row)
             for first in range(0, n_ids, step):
                 ids = slice(first, first + step)
-                extra = {"covariates": self._covariates[ids]} if self._covariates.size else {}
+                extra = {"covariates": covariates[ids]} if covariates.size else {}
                 yield row, ids, parameters[:, row, first if self._varies else 0].copy(), extra
 
     def _psi(self, theta: Array, eta: Array, extra: dict[str, Any]) -> Array:

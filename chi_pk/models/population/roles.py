@@ -49,15 +49,15 @@ def roles_of(plan: Plan) -> list[Role]:
     return roles
 
 
-def support_of(roles: list[Role], psi_lower: Array, psi_upper: Array) -> tuple[Array, Array]:
-    """The lower and upper end of each θ, given those of each dimension's ψ."""
+def support_of(roles: list[Role], psi_lower: Array) -> tuple[Array, Array]:
+    """The lower and upper end of each θ, given the lower end of each dimension's ψ."""
     ends = np.full((2, len(roles)), [[-np.inf], [np.inf]])
     for index, role in enumerate(roles):
         # Only the sum of an intercept and its effects is bounded.
         if role.shifted:
             continue
         if role.kind in ("pooled", "heterogeneous"):
-            ends[:, index] = psi_lower[role.dims[0]], psi_upper[role.dims[0]]
+            ends[0, index] = psi_lower[role.dims[0]]
         elif role.kind in _SUPPORTS:
             ends[:, index] = _SUPPORTS[role.kind]
     return ends[0], ends[1]

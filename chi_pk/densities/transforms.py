@@ -1,0 +1,130 @@
+"""Smooth maps from the real line onto intervals and onto correlation matrices."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices
+from chi_pk.models.population.correlations import cholesky_factors
+from chi_pk.models.population.plan import selector
+
+# A map's result: x, ln|dx/du| for each row, and a function from the gradient in x to the gradient
+# in u, that of ln|dx/du| included.
+Mapped = tuple[Array, Array, Callable[[Array], Array]]
+
+
+class HalfLine:
+    """x = end ± exp(u)."""
+
+    def __init__(self, lower: Array, upper: Array):
+        self._end = np.where(np.isfinite(lower), lower, upper)
+        self._sign = np.where(np.isfinite(lower), 1.0, -1.0)
+        self._is_positive = bool((lower == 0).all())
+
+    def constrain(self, u: Array) -> Mapped:
+        x = slope = np.exp(u)
+        if not self._is_positive:
+            slope = self._sign * slope
+            x = self._end + slope
+        return x, np.add.reduce(u, 1), lambda d_x: d_x * slope + 1
+
+    def release(self, x: Array) -> Array:
+        return np.log(self._sign * (x - self._end))
+
+
+class Interval:
+    """x = lower + (upper − lower) / (1 + exp(−u))."""
+
+    def __init__(self, lower: Array, upper: Array):
+        self._lower, self._upper, self._width = lower, upper, upper - lower
+
+    def constrain(self, u: Array) -> Mapped:
+        below, above = 1 / (1 + np.exp(-u)), 1 / (1 + np.exp(u))
+        slope = self._width * below * above
+        # From the nearer end, so that x keeps its digits there and never rounds past it.
+        x = np.where(u < 0, self._lower + self._width * below, self._upper - self._width * above)
+        return x, np.add.reduce(np.log(slope), 1), lambda d_x: d_x * slope + (above - below)
+
+    def release(self, x: Array) -> Array:
+        return np.log((x - self._lower) / (self._upper - x))
+
+
+class Correlations:
+    """The entries of a correlation matrix, from partial correlations p = tanh(u).
+
+    Row i of the Cholesky factor is L_ij = p_ij·s_ij, with s_ij² = Π_k<j (1 − p_ik²) and p_ii = 1.
+    Entries are in the order of ``np.triu_indices``.
+    """
+
+    def __init__(self, n_entries: int):
+        self._size = round((1 + (1 + 8 * n_entries) ** 0.5) / 2)
+        self._pairs = np.array(np.triu_indices(self._size, 1))
+        self._columns, self._rows = self._pairs
+        # The Jacobian determinant is the product of (1 − p²) to these powers.
+        self._powers = (self._size - self._columns) / 2
+        self._earlier = np.tri(self._size, k=-1).T
+
+    def constrain(self, u: Array) -> Mapped:
+        entries = (slice(None), self._rows, self._columns)
+        partials, log_rest = np.tanh(u), -2 * np.log(np.cosh(u))
+        scales = np.exp(0.5 * self._lower_triangle(log_rest) @ self._earlier)
+        factor = (self._lower_triangle(partials) + np.eye(self._size)) * scales
+
+        def pull_back(d_x: Array) -> Array:
+            d_matrix = self._lower_triangle(d_x)
+            d_factor = (d_matrix + d_matrix.mT) @ factor
+            later = (d_factor * factor) @ self._earlier.T
+            direct = (d_factor * scales)[entries] * np.exp(log_rest)
+            return direct - partials * (later[entries] + 2 * self._powers)
+
+        return (factor @ factor.mT)[entries], log_rest @ self._powers, pull_back
+
+    def release(self, x: Array) -> Array:
+        factor = cholesky_factors(x, self._pairs, self._size)
+        remaining = factor**2 @ np.tri(self._size)
+        return np.arctanh((factor / np.sqrt(remaining))[:, self._rows, self._columns])
+
+    def _lower_triangle(self, values: Array) -> Array:
+        matrices = np.zeros((len(values), self._size, self._size))
+        matrices[:, self._rows, self._columns] = values
+        return matrices
+
+
+class Transform:
+    """Maps free vectors into ``(lower, upper)``, and ``blocks`` of them onto correlation matrices.
+
+    Silence NumPy around its methods.
+    """
+
+    def __init__(self, lower: Array, upper: Array, blocks: Sequence[Indices]):
+        n_ends = np.isfinite(lower).astype(int) + np.isfinite(upper)
+        self._parts: list[tuple[slice | Indices, HalfLine | Interval | Correlations]] = []
+        for block in blocks:
+            n_ends[block] = 0
+            self._parts.append((selector(block.tolist()), Correlations(len(block))))
+        for count, kind in ((1, HalfLine), (2, Interval)):
+            if chosen := np.flatnonzero(n_ends == count).tolist():
+                self._parts.append((selector(chosen), kind(lower[chosen], upper[chosen])))
+
+    def constrain(self, free: Array) -> Mapped:
+        """The ``(B, n)`` points in their support. The pull-back overwrites its argument."""
+        points, log_volume, steps = free.copy(), np.zeros(len(free)), []
+        for columns, part in self._parts:
+            points[:, columns], own, step = part.constrain(free[:, columns])
+            log_volume += own
+            steps.append((columns, step))
+        return points, log_volume, partial(_pull_back, steps)
+
+    def release(self, points: Array) -> Array:
+        """The inverse of ``constrain``; not finite for points outside the support."""
+        free = points.copy()
+        for columns, part in self._parts:
+            free[:, columns] = part.release(points[:, columns])
+        return free
+
+
+def _pull_back(steps: list[tuple[slice | Indices, Callable]], gradients: Array) -> Array:
+    for columns, step in steps:
+        gradients[:, columns] = step(gradients[:, columns])
+    return gradients
