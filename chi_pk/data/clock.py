@@ -103,7 +103,8 @@ def _calendar_day(text: str, column: str) -> float:
     parts, order = re.findall(r"\d+", text), list(_ORDERS[column])
     if parts and len(parts[0]) == 4 and column != "DAT3":
         order = list(_ORDERS["DAT2"])
-    fields = {"month": i + 1 for i, month in enumerate(_MONTHS) if month in text}
+    named = [i + 1 for i, month in enumerate(_MONTHS) if month in text]
+    fields = {"month": named[0]} if named else {}
     order = [name for name in order if name not in fields]
     if len(parts) != len(order):
         return math.nan

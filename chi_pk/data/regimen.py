@@ -47,8 +47,12 @@ class Regimen:
         The arguments are the columns ``AMT``, ``TIME``, ``II``, ``ADDL`` + 1, ``CMT``, ``RATE``,
         ``DUR`` and ``SS``. Text in place of a number is an expression in the subjects' columns.
         """
-        if n_doses < 1 or ((interval == 0) == (n_doses > 1) and not (steady_state and n_doses == 1)):
-            raise ValueError("Repeated doses need both an interval and n_doses above 1.")
+        if n_doses < 1:
+            raise ValueError(f"n_doses must be at least 1, not {n_doses}.")
+        if n_doses > 1 and not interval:
+            raise ValueError("Give the interval between the doses.")
+        if interval and n_doses == 1 and not steady_state:
+            raise ValueError("With an interval, give n_doses above 1 or steady_state=True.")
         cells = {"AMT": amount, "II": interval, "ADDL": n_doses - 1, "CMT": state}
         cells |= {"RATE": rate, "DUR": duration, "SS": int(steady_state)}
         return self._with(time, {"EVID": DOSE, "AMT": 0} | {k: v for k, v in cells.items() if v})

@@ -14,6 +14,12 @@ _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0*)?")
 _NEEDS_ID = "Every row needs its subject's ID."
 
 
+def id_text(label: Any) -> str:
+    """An ID as it was written: a column with gaps holds 1 as 1.0."""
+    is_whole = isinstance(label, float | np.floating) and label.is_integer()
+    return str(int(label) if is_whole else label)
+
+
 def read_subjects(cells: Cells) -> tuple[Indices, NDArray[Any]]:
     """Each row's position among the IDs, and the IDs in order of first appearance."""
     if "ID" not in cells:

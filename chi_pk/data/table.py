@@ -65,6 +65,11 @@ class EventTable:
         """The subjects' IDs as they were given, in order of first appearance."""
         return self._ids.tolist()
 
+    @property
+    def has_values(self) -> bool:
+        """Whether there is a ``DV`` column. Without one, the table can only be simulated."""
+        return self._measured is not None
+
     def to_frame(self) -> "pd.DataFrame":
         """The rows as they were understood, with upper-case names and the time after dose, TAD.
 

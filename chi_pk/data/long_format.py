@@ -1,0 +1,135 @@
+"""chi's long format, in which a row holds the value of a named observable, a dose or both."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices, Mask
+from chi_pk.data.cells import Cells, arrays_of, key_of, listed
+from chi_pk.data.protocol import BOLUS_DURATION
+from chi_pk.data.schedule import DOSE, OTHER, SAMPLE
+from chi_pk.data.subjects import id_text
+from chi_pk.data.table import EventTable
+
+
+class Keys(NamedTuple):
+    """The names of the columns. ``None`` leaves doses or their durations unread."""
+
+    id: Any
+    time: Any
+    observable: Any
+    value: Any
+    dose: Any
+    duration: Any
+
+
+class LongFormat:
+    """A copy of a DataFrame in long format. IDs are text, and each subject starts at time 0."""
+
+    def __init__(self, frame: Any, keys: Keys):
+        self._keys = keys = keys if keys.dose is not None else keys._replace(duration=None)
+        names = list(dict.fromkeys(key for key in keys if key is not None))
+        for name in names:
+            if list(frame.columns).count(name) != 1:
+                raise ValueError(
+                    f"The data need one column {name!r}, and have {listed(list(frame.columns))}. "
+                    "Give other names as id_key= and so on. An event table needs a column DV."
+                )
+        columns = dict(zip(names, arrays_of(frame[names]), strict=True))
+        self._cells = Cells("The data", columns, np.arange(1, len(frame) + 1), index=frame.index)
+        self._subjects, self.ids = self._labels(keys.id)
+        self._kinds, self._observables = self._labels(keys.observable)
+        if not self.ids:
+            raise ValueError("The data have no subjects.")
+
+    @property
+    def reads_doses(self) -> bool:
+        """Whether the doses come from the data, and not from the model's own regimen."""
+        return self._keys.dose is not None
+
+    def table(
+        self,
+        outputs: Sequence[str],
+        observables: Mapping[str, Any] | None,
+        covariates: Mapping[str, Array],
+    ) -> EventTable:
+        """The event table of the outputs' observables, the doses and each subject's covariates."""
+        if observables is None:
+            only = len(outputs) == len(self._observables) == 1
+            observables = dict(zip(outputs, self._observables if only else outputs, strict=True))
+        firsts = np.unique(self._subjects, return_index=True)[1][-len(self.ids) :]
+        parts = [(firsts, {"EVID": OTHER})]
+        for number, output in enumerate(outputs, 1):
+            chosen = self._rows_of(output, observables, "output_observable_dict")
+            rows, times, values = self._timed(self._keys.value, chosen)
+            parts.append((rows, {"EVID": SAMPLE, "TIME": times, "DV": values, "DVID": number}))
+        if self.reads_doses:
+            parts.append(self._doses())
+
+        def joined(name: str) -> Any:
+            return np.concatenate([np.full(len(rows), part.get(name, 0)) for rows, part in parts])
+
+        rows = np.concatenate([rows for rows, _ in parts])
+        order = np.lexsort((joined("TIME"), self._subjects[rows]))
+        rows, subjects = rows[order], self._subjects[rows[order]]
+        columns = {"ID": np.array(self.ids, dtype=object)[subjects]}
+        columns |= {n: joined(n)[order] for n in ("TIME", "EVID", "AMT", "DUR", "DV", "DVID")}
+        columns |= {key_of(name): values[subjects] for name, values in covariates.items()}
+        return EventTable(Cells("The data", columns, rows + 1, index=self._cells.index[rows]))
+
+    def covariate(self, name: str, observables: Mapping[str, Any]) -> Array:
+        """Each subject's one value of the observable that the name maps to."""
+        chosen = self._rows_of(name, observables, "covariate_dict")
+        values = self._cells.numbers(self._keys.value, chosen)
+        rows = self._with_ids(chosen & ~np.isnan(values))
+        counts = np.bincount(self._subjects[rows], minlength=len(self.ids))
+        for subject in np.flatnonzero(counts != 1)[:1]:
+            raise ValueError(
+                f"The subject {self.ids[subject]} has {counts[subject]} values of the covariate "
+                f"{observables[name]!r}. Give each subject exactly one."
+            )
+        return values[rows[np.argsort(self._subjects[rows])]]
+
+    def _labels(self, key: Any) -> tuple[Indices, list[str]]:
+        """Each row's position among the column's distinct texts, or -1, and those texts."""
+        codes, cells = self._cells.distinct(key)
+        positions: dict[str, int] = {}
+        merged = [positions.setdefault(id_text(cell), len(positions)) for cell in cells[:-1]]
+        return np.array([*merged, -1])[codes], list(positions)
+
+    def _rows_of(self, name: str, observables: Mapping[str, Any], argument: str) -> Mask:
+        if name not in observables:
+            raise ValueError(f"{argument} gives no observable for {name!r}.")
+        observable = id_text(observables[name])
+        if observable not in self._observables:
+            raise ValueError(
+                f"The data have no observable {observable!r}. Map {name!r} to one of "
+                f"{listed(self._observables)} with {argument}."
+            )
+        return self._kinds == self._observables.index(observable)
+
+    def _with_ids(self, chosen: Mask) -> Indices:
+        self._cells.refuse(chosen & (self._subjects < 0), self._keys.id, "Give the subject's ID.")
+        return np.flatnonzero(chosen)
+
+    def _timed(self, key: Any, chosen: Mask) -> tuple[Indices, Array, Array]:
+        """The chosen rows that have a time and a number in this column, and those two."""
+        values = self._cells.numbers(key, chosen)
+        chosen = chosen & ~np.isnan(values)
+        times = self._cells.numbers(self._keys.time, chosen)
+        advice = "In the long format, subjects start at time 0. An event table can start earlier."
+        self._cells.refuse(chosen & (times < 0), self._keys.time, advice)
+        rows = self._with_ids(chosen & ~np.isnan(times))
+        return rows, times[rows], values[rows]
+
+    def _doses(self) -> tuple[Indices, dict[str, Any]]:
+        cells, keys = self._cells, self._keys
+        rows, times, amounts = self._timed(keys.dose, np.ones(len(cells), dtype=bool))
+        cells.refuse(amounts < 0, keys.dose, "A dose cannot be negative.", rows)
+        durations = np.zeros(len(rows))
+        if keys.duration is not None:
+            durations = cells.take(rows).numbers(keys.duration)
+            cells.refuse(durations < 0, keys.duration, "A duration cannot be negative.", rows)
+        durations = np.where(durations > 0, durations, BOLUS_DURATION)
+        return rows, {"EVID": DOSE, "TIME": times, "AMT": amounts, "DUR": durations}

@@ -1,0 +1,238 @@
+"""One object that holds a model, data and priors, and serves every method."""
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from chi_pk.arrays import Seed
+from chi_pk.data.long_format import Keys
+from chi_pk.densities.hierarchical import HierarchicalLogLikelihood, HierarchicalLogPosterior
+from chi_pk.densities.individual import LogLikelihood, LogPosterior
+from chi_pk.densities.submodels import Submodels
+from chi_pk.models import priors
+from chi_pk.models.fixing import FixedParameters
+from chi_pk.models.population import PopulationModel, ReducedPopulationModel
+from chi_pk.workflow.named_population import population_by_name, with_full_names
+from chi_pk.workflow.study import Study
+
+if TYPE_CHECKING:
+    import myokit
+    import pints
+    import xarray as xr
+
+    from chi_pk.analysis.predictive import PredictiveModel
+
+
+class ProblemModellingController:
+    """Joins a mechanistic model, error models, data, a population model and a prior.
+
+    :param mechanistic_model: The model, which is copied.
+    :param error_models: An error model, or a list with one for each output. They are copied.
+    :param outputs: The outputs, if not those that the model has now.
+    """
+
+    def __init__(
+        self, mechanistic_model: Any, error_models: Any, outputs: Sequence[str] | None = None
+    ):
+        self._submodels = Submodels(mechanistic_model, error_models, outputs)
+        self._study: Study | None = None
+        self._population_model: PopulationModel | None = None  # reduced, if anything is fixed
+        self._log_prior: pints.LogPrior | None = None
+
+    def set_data(
+        self,
+        data: Any,
+        output_observable_dict: Mapping[str, Any] | None = None,
+        covariate_dict: Mapping[str, Any] | None = None,
+        id_key: Any = "ID",
+        time_key: Any = "Time",
+        obs_key: Any = "Observable",
+        value_key: Any = "Value",
+        dose_key: Any = "Dose",
+        dose_duration_key: Any = "Duration",
+    ) -> None:
+        """Set the data, which frees any fixed population parameters.
+
+        :param data: An ``EventTable``, or its path or DataFrame, which has a column ``DV``; or a
+            DataFrame in chi's long format, whose columns the ``*_key`` arguments name.
+        :param output_observable_dict: Each output's observable, or its ``DVID``.
+        :param covariate_dict: The observable or column of each of the population model's
+            covariates. The default is the one of the same name.
+        :param dose_key: ``None`` reads no doses, and leaves the model's own regimen in force.
+        :param dose_duration_key: ``None`` makes every dose a bolus.
+        """
+        keys = Keys(id_key, time_key, obs_key, value_key, dose_key, dose_duration_key)
+        study = Study.read(data, self._submodels, output_observable_dict, covariate_dict, keys)
+        covariates = self.get_covariate_names()
+        if study.long_format and covariate_dict is not None:
+            for name in (name for name in covariates if name not in covariate_dict):
+                raise ValueError(f"covariate_dict gives no observable for {name!r}.")
+        study.covariates(covariates)
+
+        names, self._study = self.get_parameter_names(), study
+        if (model := self._population_model) is not None:
+            self._population_model = model = _unreduced(model)
+            if freed := [name for name in model.get_parameter_names() if name not in names]:
+                warnings.warn(
+                    f"New data free the population parameters {freed}. Fix them after set_data.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+            model.set_n_ids(len(study.table.ids))
+        if self.get_parameter_names() != names:
+            self._log_prior = None
+
+    def set_population_model(
+        self, population_model: PopulationModel | Mapping[Any, PopulationModel]
+    ) -> None:
+        """Set how the free individual-level parameters vary between subjects. It clears the prior.
+
+        Give one model for all of them, or a dictionary from a name, or a tuple of names, to a
+        model. Parameters that the dictionary leaves out are pooled.
+        """
+        names, model = self._submodels.names, population_model
+        if isinstance(model, Mapping):
+            model = population_by_name(model, names)
+        if not isinstance(model, PopulationModel):
+            raise TypeError(f"Give a PopulationModel or a dictionary of them, not {model!r}.")
+        if model.n_dim() != len(names):
+            raise ValueError(
+                f"The population model has {model.n_dim()} dimensions, and needs one for each of "
+                f"{names}."
+            )
+        if (study := self._study) is not None:
+            try:
+                study.covariates(model.get_covariate_names())
+            except ValueError as error:
+                if study.long_format is None:
+                    raise
+                warnings.warn(f"{error} The data are cleared.", UserWarning, stacklevel=2)
+                self._study = None
+            else:
+                model.set_n_ids(len(study.table.ids))
+        model.set_dim_names(list(names))
+        self._population_model, self._log_prior = model, None
+
+    def fix_parameters(self, name_value_dict: Any) -> None:
+        """Fix parameters at values, or free them with ``None``. It clears the prior.
+
+        Once there is a population model, the names are those of its parameters.
+        """
+        if (model := self._population_model) is None:
+            self._submodels = self._submodels.with_fixed(name_value_dict)
+        else:
+            names = _unreduced(model).get_parameter_names()
+            changes = with_full_names(name_value_dict, names)
+            FixedParameters(len(names)).updated(names, changes, warn=True)  # Checks the names.
+            if not isinstance(model, ReducedPopulationModel):
+                model = ReducedPopulationModel(model)
+            model.fix_parameters(changes)
+            self._population_model = model if model.n_fixed_parameters() else _unreduced(model)
+        self._log_prior = None
+
+    def set_log_prior(self, log_prior: "pints.LogPrior | Mapping[Any, pints.LogPrior]") -> None:
+        """Set one prior over ``get_parameter_names()``, or a dictionary of priors by name."""
+        import pints
+
+        self._require_study()
+        names = self.get_parameter_names()
+        if isinstance(log_prior, Mapping):
+            log_prior = priors.compose(names, with_full_names(log_prior, names))
+        if not isinstance(log_prior, pints.LogPrior):
+            raise ValueError(f"Give a pints.LogPrior or a dictionary of them, not {log_prior!r}.")
+        if log_prior.n_parameters() != len(names):
+            raise ValueError(
+                f"The prior has {log_prior.n_parameters()} dimensions, and needs one for each of "
+                f"{names}."
+            )
+        self._log_prior = log_prior
+
+    def get_log_prior(self) -> "pints.LogPrior | None":
+        """The prior, if there is one."""
+        return self._log_prior
+
+    def get_parameter_names(self, exclude_pop_model: bool = False) -> list[str]:
+        """The free population parameters; without or excluding them, the individual-level ones."""
+        if self._population_model is None or exclude_pop_model:
+            return list(self._submodels.names)
+        return list(self._population_model.get_parameter_names())
+
+    def get_n_parameters(self, exclude_pop_model: bool = False) -> int:
+        """The length of ``get_parameter_names``."""
+        return len(self.get_parameter_names(exclude_pop_model))
+
+    def get_covariate_names(self) -> list[str]:
+        """The covariates of the population model."""
+        model = self._population_model
+        return [] if model is None else list(model.get_covariate_names())
+
+    def get_dosing_regimens(self) -> "dict[str, myokit.Protocol] | None":
+        """Each subject's doses by its ID as text, or ``None`` if no doses were read."""
+        return None if self._study is None else self._study.dosing_regimens(self._submodels)
+
+    def get_log_posterior(self, individual: Any = None) -> LogPosterior | HierarchicalLogPosterior:
+        """The posterior: with a population model the hierarchical one, else that of one subject.
+
+        If no subject is named, all subjects of an event table share the parameters, and in the
+        long format the first subject is taken.
+        """
+        study = self._require_study()
+        if self._log_prior is None:
+            raise ValueError(f"Call set_log_prior with priors for {self.get_parameter_names()}.")
+        subjects = study.likelihoods(self._submodels)
+        if (model := self._population_model) is not None:
+            covariates = study.covariates(model.get_covariate_names())
+            hierarchy = HierarchicalLogLikelihood._of_subjects(subjects, model, covariates)
+            return HierarchicalLogPosterior(hierarchy, self._log_prior)
+        if individual is None and study.long_format is None:
+            return LogPosterior(LogLikelihood._of_subjects(subjects), self._log_prior)
+        position = 0 if individual is None else study.position(individual)
+        return LogPosterior(LogLikelihood._of_subject(subjects, position), self._log_prior)
+
+    def get_predictive_model(self) -> "PredictiveModel":
+        """A predictive model with the same fixed parameters, and the model's own regimen."""
+        from chi_pk.analysis.predictive import PopulationPredictiveModel, PredictiveModel
+
+        parts = self._submodels
+        model = PredictiveModel(parts.mechanistic, list(parts.error_models))
+        model.fix_parameters({parts.all_names[i]: value for i, value in parts.fixed.values.items()})
+        if self._population_model is None:
+            return model
+        return PopulationPredictiveModel(model, copy.deepcopy(self._population_model))
+
+    def sample(
+        self,
+        n_draws: int = 500,
+        n_chains: int = 8,
+        method: str = "nuts",
+        seed: Seed = None,
+        *,
+        individual: Any = None,
+        **options: Any,
+    ) -> "xr.Dataset":
+        """Draw from ``get_log_posterior(individual)``: ``n_draws`` for each of ``n_chains``.
+
+        Individual-level variables hold the parameters themselves. Options go to the method.
+        """
+        from chi_pk.sampling.run import sample
+
+        study = self._require_study()
+        takes_first = study.long_format and self._population_model is None and individual is None
+        if takes_first and len(study.table.ids) > 1:
+            raise ValueError(
+                "The data have several subjects. Name one with individual=, or call "
+                "set_population_model; with {} they all share the parameters."
+            )
+        return sample(
+            self.get_log_posterior(individual), n_draws, n_chains, method, seed, **options
+        )
+
+    def _require_study(self) -> Study:
+        if self._study is None:
+            raise ValueError("There are no data. Call set_data first.")
+        return self._study
+
+
+def _unreduced(model: PopulationModel) -> PopulationModel:
+    return model.get_population_model() if isinstance(model, ReducedPopulationModel) else model

@@ -1,0 +1,142 @@
+"""A problem's data, in either format, matched to its model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.data.cells import key_of, listed
+from chi_pk.data.long_format import Keys, LongFormat
+from chi_pk.data.observations import Observations
+from chi_pk.data.protocol import protocol_of
+from chi_pk.data.reader import as_event_table
+from chi_pk.data.schedule import RESET, Schedule
+from chi_pk.data.subjects import id_text
+from chi_pk.data.table import EventTable
+from chi_pk.densities.subjects import SubjectLikelihoods
+from chi_pk.densities.submodels import Submodels
+
+if TYPE_CHECKING:
+    import myokit
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """An event table, and how a model's names map to it. Long format becomes such a table too."""
+
+    table: EventTable
+    output_labels: Mapping[str, Any] | None  # each output's DVID, if not its name or number
+    covariate_labels: Mapping[str, Any]  # a covariate's column or observable, if not its name
+    long_format: LongFormat | None = None
+
+    @classmethod
+    def read(
+        cls,
+        data: Any,
+        submodels: Submodels,
+        output_labels: Mapping[str, Any] | None,
+        covariate_labels: Mapping[str, Any] | None,
+        keys: Keys,
+    ) -> "Study":
+        """Check the data against the models."""
+        model, labels = submodels.mechanistic, dict(covariate_labels or {})
+        output_labels = None if output_labels is None else dict(output_labels)
+        if _is_long_format(data, keys):
+            long = LongFormat(data, keys if model.supports_dosing() else keys._replace(dose=None))
+            covariates = {n: long.covariate(n, {n: n} | labels) for n in model._covariates()}
+            return cls(long.table(submodels.outputs, output_labels, covariates), None, labels, long)
+        for name in model._covariates():
+            if key_of(labels.get(name, name)) != key_of(name):
+                raise ValueError(
+                    f"The equations read {name} from the column of that name. Rename it with "
+                    f"read_events(..., columns={{{name!r}: {labels[name]!r}}})."
+                )
+        study = cls(as_event_table(data), output_labels, labels)
+        if study.table.has_values:
+            study.observations(submodels)  # A fault shows now, and not when fitting.
+        return study
+
+    @property
+    def own_regimen(self) -> bool:
+        """Whether the model's own regimen holds, because no doses were read."""
+        return self.long_format is not None and not self.long_format.reads_doses
+
+    def position(self, individual: Any) -> int:
+        """The position of the subject with this ID, given as in the data or as text."""
+        ids = [id_text(label) for label in self.table.ids]
+        if id_text(individual) not in ids:
+            raise ValueError(f"The data have no subject {individual!r}. Their IDs: {listed(ids)}.")
+        return ids.index(id_text(individual))
+
+    def covariates(self, names: Sequence[str]) -> Array | None:
+        """``(n_subjects, len(names))``: the covariates of a population model, if it has any."""
+        labels = {name: name for name in names} | dict(self.covariate_labels)
+        if self.long_format is not None:
+            columns = [self.long_format.covariate(name, labels) for name in names]
+        else:
+            columns = [self.table.subject_values(labels[name]) for name in names]
+        return np.column_stack(columns) if columns else None
+
+    def observations(self, submodels: Submodels) -> Observations:
+        """The measured values, beside everything that happened to the subjects."""
+        model = submodels.mechanistic
+        observations = self.table.observations(
+            *model._dose_targets(),
+            model._covariates(),
+            submodels.outputs,
+            modelled=model._modelled(),
+            labels=self.output_labels,
+        )
+        if self.own_regimen and model.supports_dosing():
+            return replace(observations, schedule=_under_own_regimen(observations.schedule, model))
+        if self.long_format is not None and len(observations.schedule.doses):
+            model.copy().set_dosing_regimen(1)  # As in chi, this refuses a model with no route.
+        return observations
+
+    def likelihoods(self, submodels: Submodels) -> SubjectLikelihoods:
+        """All subjects' likelihoods, as one batch."""
+        return SubjectLikelihoods.of(submodels, self.observations(submodels), self.own_regimen)
+
+    def dosing_regimens(self, submodels: Submodels) -> "dict[str, myokit.Protocol] | None":
+        """Each subject's doses, or ``None`` if none were read."""
+        states, default = submodels.mechanistic._dose_targets()
+        schedule = self.table.schedule(states, default or 0)
+        if self.own_regimen or (self.long_format is None and not len(schedule.doses)):
+            return None
+        if (schedule.evid >= RESET).any() or len(np.unique(schedule.doses["state"])) > 1:
+            raise ValueError("A myokit.Protocol cannot hold resets, or doses into several states.")
+        times, starts = schedule.time[schedule.is_dose], schedule.dose_starts
+        return {
+            id_text(label): protocol_of(times[start:end], schedule.doses[start:end])
+            for label, start, end in zip(schedule.ids, starts, starts[1:], strict=False)
+        }
+
+
+def _is_long_format(data: Any, keys: Keys) -> bool:
+    import pandas as pd
+
+    if isinstance(data, str) and not (Path(data).suffix or os.sep in data or os.path.exists(data)):
+        raise TypeError(f"The data must be a table or a file, and there is no file {data[:80]!r}.")
+    if not isinstance(data, pd.DataFrame):
+        return False
+    is_named = keys.observable in data.columns and keys.value in data.columns
+    return is_named or "DV" not in map(key_of, data.columns)
+
+
+def _under_own_regimen(schedule: Schedule, model: Any) -> Schedule:
+    """The same samples and covariates, among the doses of the model's regimen."""
+    times, starts = schedule.sample_times, schedule.sample_starts
+    dosed = Schedule.concatenate(
+        [
+            model._schedule(times[start:end], schedule.outputs[start:end], label)
+            for label, start, end in zip(schedule.ids, starts, starts[1:], strict=False)
+        ]
+    )
+    if not schedule.covariates.size:
+        return dosed
+    constant = schedule.covariates[schedule.starts[:-1]]
+    return replace(dosed, covariates=np.repeat(constant, np.diff(dosed.starts), axis=0))
