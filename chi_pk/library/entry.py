@@ -1,4 +1,4 @@
-"""What a library model's SBML file says about it, beside its equations."""
+"""What a library model's SBML file says."""
 
 import functools
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from chi_pk.library.files import folder, look_up
+from chi_pk.symbolic.description import Description
 
 KINDS = ("pk", "pd", "pkpd")  # the folders
 
@@ -62,3 +63,11 @@ def read_entry(name: str) -> Entry:
         outputs=tuple(use["outputs"].split()),
         legend=legend,
     )
+
+
+@functools.cache
+def read_description(name: str) -> Description:
+    """A model's equations. Models that share them share a kernel and a batch."""
+    from chi_pk.symbolic.sbml.reader import read_sbml
+
+    return read_sbml(look_up(name, model_paths(), "model"))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import builtins
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from chi_pk.library.entry import KINDS, model_paths, read_entry
+from chi_pk.library.entry import KINDS, model_paths, read_description, read_entry
 from chi_pk.library.files import look_up
-
-if TYPE_CHECKING:
-    from chi_pk.library.summary import ModelSummary
-    from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
+from chi_pk.library.summary import ModelSummary, summarise
+from chi_pk.library.zero_order import ZeroOrderModel
+from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
 
 _COUNTS = {"1": "one", "2": "two", "3": "three"}  # of compartments, as the names spell them
 
@@ -48,8 +47,6 @@ class ModelLibrary:
 
     def describe(self, name: str) -> ModelSummary:
         """A model's equations, parameters with units and defaults, outputs and reference."""
-        from chi_pk.library.summary import summarise
-
         return summarise(read_entry(name))
 
     def get(self, name: str) -> Any:
@@ -84,11 +81,17 @@ class ModelLibrary:
 
     def _load(self, name: str) -> Any:
         """A model with its outputs set: a ``PKPDModel`` if it takes doses."""
-        from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
-
-        entry = read_entry(name)
-        model = (PKPDModel if entry.route else SBMLModel)(self.path(name))
-        model.set_outputs(entry.outputs)
+        entry, description = read_entry(name), read_description(name)
+        if any("duration" in state.modifiers for state in description.states.values()):
+            model: SBMLModel = ZeroOrderModel(description)
+        else:
+            model = (PKPDModel if entry.route else SBMLModel)(description)
+        if description.states:
+            model.set_outputs(entry.outputs)
+        else:  # Until it is driven, a direct effect is a constant, which only its id can select.
+            ids = {key.removeprefix("global."): key for key in entry.outputs}
+            model.set_outputs(ids)
+            model.set_output_names(ids)
         return model
 
 

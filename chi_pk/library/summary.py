@@ -7,10 +7,10 @@ from typing import NamedTuple
 import myokit
 from myokit.formats.python import PythonExpressionWriter
 
-from chi_pk.library.entry import Entry, model_paths
+from chi_pk.library.entry import Entry, read_description
 from chi_pk.symbolic.description import Description
-from chi_pk.symbolic.expressions import Expression, names_in
-from chi_pk.symbolic.sbml.reader import read_sbml
+from chi_pk.symbolic.expressions import Expression
+from chi_pk.symbolic.naming import start_key
 
 
 class ParameterSummary(NamedTuple):
@@ -54,7 +54,7 @@ class ModelSummary(Entry):
 
 def summarise(entry: Entry) -> ModelSummary:
     """Read a model's equations and parameters."""
-    description = read_sbml(model_paths()[entry.name])
+    description = read_description(entry.name)
     legend = {description.aliases.get(name): pair for name, pair in entry.legend.items()}
     parameters = []
     for parameter in description.parameters.values():
@@ -90,7 +90,7 @@ def _equations(description: Description) -> list[str]:
     for key, state in description.states.items():
         sides[f"dot({_short(key)})"] = state.derivative
         sides |= {f"{kind}({_short(key)})": value for kind, value in state.modifiers.items()}
-        is_parameter = any(name.startswith("init(") for name in names_in(state.initial))
+        is_parameter = state.initial == myokit.Name(start_key(key))
         if not is_parameter and myokit.Number(0) not in state.initial.walk():
             sides[f"init({_short(key)})"] = state.initial
     sides |= {_short(key): value for key, value in description.derived.items()}

@@ -97,7 +97,7 @@ def _scaled(expression: Expression, factor: float) -> Expression:
 def _on_clock(pd: Description, unit: str | None) -> Description:
     """The same model, with time counted in another unit and its parameters in their old ones."""
     uses_time = pd.states or any(TIME in names_in(tree) for tree in pd.expressions())
-    if not uses_time or TIME not in pd.units:
+    if not uses_time or not any(myokit.parse_unit(pd.units.get(TIME, "1")).exponents()):
         return pd
     factor = _factor(unit, pd.units[TIME])
     if unit is None or factor is None:

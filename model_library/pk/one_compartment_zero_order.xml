@@ -7,9 +7,9 @@
       <body xmlns="http://www.w3.org/1999/xhtml">
         <p class="description">
           Drug is cleared from one well-mixed compartment. Each oral or other extravascular dose
-          enters the central compartment at a constant rate for the absorption duration. Its
-          record needs RATE -2, as in NONMEM. Bioavailability is 1, so clearances and volumes are
-          apparent ones (CL/F, V/F).
+          enters the central compartment at a constant rate for the absorption duration. A dose
+          with a rate or duration of its own keeps that, as an infusion. Bioavailability is 1, so
+          clearances and volumes are apparent ones (CL/F, V/F).
         </p>
         <p class="reference">
           Gibaldi M, Perrier D (1982). Pharmacokinetics, 2nd edition. Marcel Dekker, New York.
