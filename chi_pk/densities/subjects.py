@@ -206,7 +206,7 @@ class SubjectLikelihoods:
         return (self._simulator or self._build_simulator())(psi, wrt, subjects)
 
     def _differentiate(self, f: Array, psi: Array, parts: Array) -> Array:
-        """Put the terms in ``parts[0]`` and the derivative by error parameter i in ``parts[1 + i]``.
+        """Put the terms in ``parts[0]``, and the derivative by error column i in ``parts[1 + i]``.
 
         The result is the derivative by ``f``.
         """

@@ -98,7 +98,7 @@ class Submodels:
 
     def theta(self, psi: Array, parameters: range, subjects: Indices) -> list[Any]:
         """Some parameters, for samples of these subjects: each broadcasts to ``(B, n_samples)``."""
-        theta = []
+        theta: list[Any] = []
         for index in parameters:
             column = self.columns[index]
             if column is None:
@@ -164,7 +164,7 @@ def _name_parameters(model: ErrorModel, prefix: str) -> list[str]:
     return names
 
 
-def _key_of(model: ErrorModel) -> Hashable:
+def _key_of(model: Any) -> Hashable:
     if not type(model).__module__.startswith("chi_pk."):
         return id(model)
     return type(model), *(

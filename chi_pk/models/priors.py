@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -172,8 +173,11 @@ class LKJ(Prior):
         """The number of correlations."""
         return len(self._rows)
 
+    def _within_bounds(self, points: Array) -> Any:
+        return ((points >= self.lower) & (points <= self.upper)).all(axis=1)
+
     def _evaluate(self, points: Array) -> tuple[Array, Array]:
-        inside = ((points >= self.lower) & (points <= self.upper)).all(axis=1)
+        inside = self._within_bounds(points)
         matrices = np.tile(np.eye(self._n_dim), (len(points), 1, 1))
         matrices[:, self._columns, self._rows] = np.where(inside[:, None], points, 0.0)
         roots, vectors = np.linalg.eigh(matrices)
@@ -188,7 +192,7 @@ class LKJ(Prior):
         kept = np.empty((0, self.n_parameters()))
         for _ in range(MAX_REJECTION_ROUNDS):
             drawn = self._draw_unbounded(max(n, 100), rng)
-            kept = np.vstack([kept, drawn[((drawn >= self.lower) & (drawn <= self.upper)).all(1)]])
+            kept = np.vstack([kept, drawn[self._within_bounds(drawn)]])
             if len(kept) >= n:
                 return kept[:n]
         raise ValueError("The bounds of this LKJ prior leave too little to draw from. Widen them.")
@@ -229,7 +233,7 @@ def compose(names: Sequence[str], priors: Mapping[Any, pints.LogPrior]) -> pints
     counts = np.bincount(np.array(columns, dtype=int), minlength=len(names))
     for wrong, amount in ((counts == 0, "no"), (counts > 1, "more than one")):
         if wrong.any():
-            named = [names[i] for i in np.flatnonzero(wrong)]
+            named = list(compress(names, wrong))
             raise ValueError(f"There is {amount} prior for {named}. Each free parameter needs one.")
     joint = pints.ComposedLogPrior(*(prior for _, prior in parts))
     return joint if columns == sorted(columns) else Reordered(joint, columns)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chi_pk.arrays import Array, Mask, Seed
+from chi_pk.arrays import Array, Indices, Mask, Seed
 from chi_pk.models.error.batch import BatchErrorModel, Derivatives, where_valid
 from chi_pk.models.error.discrete import inverse_or_zero
 
@@ -52,7 +52,7 @@ class TimeToEventErrorModel(BatchErrorModel):
 
     def draw(self, rng: np.random.Generator, f: Array, *theta: Array) -> Array:
         happened = rng.standard_exponential(f.shape) < f
-        return where_valid(_rise(f) >= 0, happened * float(EVENT_IN_INTERVAL))
+        return where_valid(_rise(f) >= 0, np.where(happened, EVENT_IN_INTERVAL, 0.0))
 
     def sample(
         self,
@@ -91,7 +91,7 @@ class TimeToEventErrorModel(BatchErrorModel):
         """NaN for what follows a single event. ``spells`` numbers the runs of the last axis."""
         if self.repeated:
             return y
-        before = np.cumsum(y > 0, axis=-1) - (y > 0)
+        before: Indices = np.cumsum(y > 0, axis=-1) - (y > 0)
         return where_valid(before == before[..., np.searchsorted(spells, spells)], y)
 
     def _scored(self, outputs: Array) -> Array:
