@@ -12,7 +12,7 @@ from chi_pk.sampling.trajectories import Density, Trajectories
 
 # An orbit of a standard normal turns back after π. A block a little longer than that usually
 # ends its trajectory, so little is spent on doublings that are then dropped.
-BLOCK_LENGTH = 3.6
+BLOCK_LENGTH = 4.8
 MAX_BLOCK_SIZE = 24
 
 
@@ -40,7 +40,7 @@ def run_chains(
     """Draw from each row of ``starts``. With ``target_accept`` the step size adapts to it."""
     n_chains, n = starts.shape
     metric, step_size, max_depth = tuning
-    size = min(max(math.ceil(BLOCK_LENGTH / step_size), 2), MAX_BLOCK_SIZE, 2**max_depth)
+    size = min(max(round(BLOCK_LENGTH / step_size), 2), MAX_BLOCK_SIZE, 2**max_depth)
     block_depth = math.ceil(math.log2(size))
     trajectories = Trajectories(density, metric, starts, size, max_depth - block_depth, rng)
 

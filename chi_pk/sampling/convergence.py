@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from chi_pk.arrays import Array, Mask
+from chi_pk.sampling.dataset import statistic
 from chi_pk.sampling.diagnostics import MIN_DRAWS, ess_bulk, ess_tail, plain_rhat, rhat
 from chi_pk.sampling.summary import labelled_draws
 
@@ -28,12 +29,12 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
     if posterior.sizes["draw"] < MIN_DRAWS:
         return Verdict(False, ["There are too few draws to judge convergence. Take more."])
     top = [name for name, variable in posterior.data_vars.items() if variable.ndim == 2]
-    labels, draws = labelled_draws(posterior[top] if top else posterior)
+    labels, draws = labelled_draws(posterior[top])
     rhats, ess = rhat(draws), np.minimum(ess_bulk(draws), ess_tail(draws))
     # NaN means that a chain never moved, so it must fail.
     apart = _named(labels, rhats, ~(rhats <= MAX_RHAT), ".3f")
-    if top and len(top) < len(posterior.data_vars):
-        own_labels, own_draws = labelled_draws(posterior.drop_vars(top))
+    for name in posterior.drop_vars(top).data_vars:
+        own_labels, own_draws = labelled_draws(posterior[[name]])
         rhats = plain_rhat(own_draws)
         apart += _named(own_labels, rhats, rhats > MAX_INDIVIDUAL_RHAT, ".3f")
     scarce = _named(labels, ess, ~(ess >= MIN_ESS), ".0f")
@@ -49,16 +50,16 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
             f"The effective sample size is below {MIN_ESS} for {_listed(scarce)}. Take more draws."
         )
     converged = not findings
-    if "diverging" in posterior.coords and posterior["diverging"].values.any():
-        diverging = posterior["diverging"].transpose("chain", "draw").values
+    diverging = statistic(posterior, "diverging")
+    if diverging.any():
         converged &= bool(diverging.mean() <= MAX_DIVERGING_SHARE)
         findings.append(
             f"{diverging.sum()} of {diverging.size} trajectories diverged, mostly at "
             f"{_place(labels, draws, diverging)}. The draws may miss that region. "
             "Raise target_accept towards 1, or use priors that rule the region out."
         )
-    if not converged and max_tree_depth is not None and "tree_depth" in posterior.coords:
-        share = np.mean(posterior["tree_depth"].values >= max_tree_depth)
+    if not converged and max_tree_depth is not None:
+        share = np.mean(statistic(posterior, "tree_depth") >= max_tree_depth)
         if share > 0.1:
             findings.append(f"{share:.0%} of trajectories were cut short. Raise max_tree_depth.")
     return Verdict(converged, findings)

@@ -93,6 +93,8 @@ def fit_factors(x: Array, gradients: Array, blocks: Indices) -> Factors:
     if 2 * (len(shared) + blocks.shape[1]) > n_draws:
         # Too few draws for so many correlations: the shared coordinates keep only their scales.
         shared = shared[:0]
+    if 2 * blocks.shape[1] > n_draws:
+        blocks = blocks[:0, :0]
     x_top, g_top = x[:, shared], g[:, shared]
     x_own, g_own = x[:, blocks].swapaxes(0, 1), g[:, blocks].swapaxes(0, 1)
     coupling = _coupling(x_top, x_own, g_own)

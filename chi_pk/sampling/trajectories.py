@@ -28,6 +28,9 @@ Density: TypeAlias = Callable[[Array], tuple[Array, Array]]
 DIVERGENT_ENERGY = 1000.0
 # Each trajectory scales the step size by up to this share, so that no orbit resonates with it.
 JITTER = 0.2
+# The ends of a block that has gone full circle move apart again, which hides its U-turn. It shows
+# in the squared ratio of the distance between the ends to the length of the path.
+COILED = 0.1
 
 
 class Block(NamedTuple):
@@ -104,7 +107,8 @@ class Trajectories:
         inner, outer = self._leapfrog(turn)
 
         momenta = self._slots[:-1, 1] + 0.5 * self._kicks
-        energy = np.vecdot(momenta, momenta) * (0.5 / step_size**2) - self._log_density
+        speeds = np.vecdot(momenta, momenta)
+        energy = speeds * (0.5 / step_size**2) - self._log_density
         np.copyto(self._start_energy, energy[0], where=fresh)
         gain = self._start_energy - energy
         diverging = ~(gain.min(axis=0) > -DIVERGENT_ENERGY)
@@ -130,7 +134,9 @@ class Trajectories:
         np.copyto(self._draw, offer, where=fresh[:, None])
         np.copyto(self._weight, weight, where=fresh)
         np.copyto(self._edges[0], inner, where=fresh[:, None])
-        finished = diverging | _turned(inner, outer)
+        span = outer[0] - inner[0]
+        coiled = np.vecdot(span, span) < COILED * size * speeds.sum(axis=0)
+        finished = diverging | coiled | _turned(inner, outer)
         self._depth *= ~fresh
         self._n_blocks = self._n_blocks * ~fresh + 1
         complete = fresh

@@ -54,7 +54,7 @@ def warm_up(
     with np.errstate(all="ignore"):
         draws, step_size = _descend(target.values_and_gradients, starts, rng, advance_bar)
         length = max(math.ceil(FIRST_WINDOW / len(starts)), MIN_WINDOW)
-        n_windows, n_draws, settled = 0, 0, False
+        n_windows, n_draws, settled, accept = 0, 0, False, target_accept
         while True:
             target, draws = target.reshaped(draws)
             metric = _fit_metric(target, draws, with_correlations=n_windows > 0)
@@ -68,11 +68,14 @@ def warm_up(
                 2 * length if enough else length << min(n_windows, MAX_WINDOWS),
                 rng,
                 advance_bar,
-                target_accept,
+                accept,
             )
             if enough:
                 return target, WarmStart(Tuning(metric, step_size, max_tree_depth), draws[:, -1])
             n_windows, n_draws = n_windows + 1, n_draws + draws.shape[1]
+            # Divergences show a region that needs smaller steps than the average one.
+            caution = min(10 * statistics["diverging"].mean(), 0.15) if n_windows > 1 else 0
+            accept = max(target_accept, min(target_accept + caution, 0.95))
             watched = np.dstack([np.delete(draws, target.blocks, axis=2), statistics["lp"]])
             settled = bool(np.max(plain_rhat(np.moveaxis(watched, 2, 0))) < SETTLED_RHAT)
             draws = draws[_sources(statistics["lp"], draws.shape[2], rng)]

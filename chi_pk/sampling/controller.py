@@ -1,0 +1,129 @@
+"""Draws from a posterior, by NUTS or by any of PINTS's samplers."""
+
+import dataclasses
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pints
+import xarray as xr
+
+import chi_pk
+from chi_pk.arrays import Seed
+from chi_pk.densities.controller import InferenceController
+from chi_pk.exceptions import ConvergenceWarning
+from chi_pk.sampling.convergence import judge
+from chi_pk.sampling.dataset import DatasetLayout
+from chi_pk.sampling.nuts import NUTS, whole_number
+from chi_pk.sampling.pints_chains import run_pints_chains
+from chi_pk.sampling.summary import summary
+
+
+class SamplingController(InferenceController):
+    """Runs one Markov chain for each run, and returns the draws as an ``xarray.Dataset``.
+
+    The sampler is ``NUTS`` if the posterior has a gradient, else ``pints.HaarioBardenetACMC``.
+    """
+
+    def __init__(self, log_posterior: Any, seed: Seed = None):
+        super().__init__(log_posterior, seed)
+        self._sampler: Any = NUTS if log_posterior._differentiable else pints.HaarioBardenetACMC
+
+    def set_sampler(self, sampler: Any) -> None:
+        """Use ``NUTS``, an instance of it, or a subclass of ``pints.MCMCSampler``."""
+        is_class = isinstance(sampler, type) and issubclass(sampler, NUTS | pints.MCMCSampler)
+        if not (is_class or isinstance(sampler, NUTS)):
+            raise ValueError(
+                f"The sampler must be NUTS or a subclass of pints.MCMCSampler, not {sampler!r}."
+            )
+        self._sampler = sampler
+
+    def run(
+        self, n_iterations: int = 10000, hyperparameters: Any = None, log_to_screen: bool = False
+    ) -> xr.Dataset:
+        """Take ``n_iterations`` draws a chain. A ``ConvergenceWarning`` says what is doubtful.
+
+        NUTS warms up first, and its ``hyperparameters`` are a dict of its settings. With a PINTS
+        sampler nothing is discarded, draw 0 is the starting point, and ``hyperparameters`` go to
+        its ``set_hyper_parameters``.
+
+        Population-level parameters are variables over ``(chain, draw)``, and individual-level ones
+        over ``(chain, draw, individual)``. A non-centred dimension holds η under the parameter's
+        name, and has ``attrs["holds"] == "eta"``.
+        """
+        return self._run(n_iterations, hyperparameters, log_to_screen, as_psi=False)
+
+    def _run(
+        self, n_iterations: int, hyperparameters: Any, log_to_screen: bool, as_psi: bool
+    ) -> xr.Dataset:
+        n_draws = whole_number(n_iterations, "The number of draws", 1)
+        layout = DatasetLayout(self._log_posterior)
+        with self._threads():
+            if isinstance(self._sampler, type) and not issubclass(self._sampler, NUTS):
+                result = self._run_pints(n_draws, hyperparameters, log_to_screen)
+                posterior = layout.dataset(*result, as_psi)
+                # The first half holds the way in from the starting points.
+                verdict = judge(posterior.isel(draw=slice(n_draws // 2, None)))
+            else:
+                nuts = self._nuts(hyperparameters)
+                posterior = layout.dataset(*self._run_nuts(nuts, n_draws), as_psi)
+                verdict = judge(posterior, nuts.max_tree_depth)
+                if log_to_screen:
+                    print(summary(posterior).to_string())
+        if verdict.findings:
+            warnings.warn(" ".join(verdict.findings), ConvergenceWarning, _user_stack_level())
+        return posterior
+
+    def _nuts(self, settings: Any) -> NUTS:
+        nuts = self._sampler if isinstance(self._sampler, NUTS) else self._sampler()
+        known = [field.name for field in dataclasses.fields(nuts)]
+        if settings is None:
+            return nuts
+        if not isinstance(settings, Mapping) or set(settings) - set(known):
+            raise ValueError(f"NUTS takes the settings {known} by name, not {settings!r}.")
+        return dataclasses.replace(nuts, **settings)
+
+    def _run_nuts(self, nuts: NUTS, n_draws: int) -> tuple[Any, Any, Any]:
+        run = nuts._run(
+            self._log_posterior, self._n_runs, n_draws, self._generator(), self._transform
+        )
+        diverging = [np.flatnonzero(chain).tolist() for chain in run.statistics["diverging"]]
+        attributes = {"sampler": "NUTS", **_divergences(diverging), "sampler state": run.state}
+        return run.draws, run.statistics, attributes
+
+    def _run_pints(
+        self, n_draws: int, hyperparameters: Any, log_to_screen: bool
+    ) -> tuple[Any, Any, Any]:
+        draws, diverging = run_pints_chains(
+            self._log_posterior,
+            self._sampler,
+            self._initial_params,
+            n_draws,
+            self._generator(),
+            self._transform,
+            hyperparameters,
+            log_to_screen,
+        )
+        statistics = {}
+        if diverging is not None:
+            statistics["diverging"] = np.array([np.isin(range(n_draws), own) for own in diverging])
+        return draws, statistics, _divergences(diverging)
+
+
+def _divergences(by_chain: list[list[int]] | None) -> dict[str, Any]:
+    """The first attribute says whether the sampler records divergences, not whether it had any."""
+    lists = {f"divergent iterations chain {i}": own for i, own in enumerate(by_chain or [])}
+    return {"divergent iterations": "false" if by_chain is None else "true", **lists}
+
+
+def _user_stack_level() -> int:
+    """The ``stacklevel`` at which the caller's warning points at the user's own line."""
+    package = os.path.dirname(chi_pk.__file__) + os.sep
+    frames = enumerate(traceback.walk_stack(sys._getframe(1)), start=1)
+    return next(
+        (i for i, (frame, _) in frames if not frame.f_code.co_filename.startswith(package)), 1
+    )

@@ -1,0 +1,69 @@
+"""Posteriors as NUTS sees them, and the choice between centred and non-centred forms."""
+
+from typing import Any
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices
+from chi_pk.densities.search import SearchDensity
+from chi_pk.densities.unconstrained import Unconstrained
+
+# Near either end the pure form is as good, and is quicker to evaluate.
+SNAP = 0.2
+NECK = 1.5  # posterior standard deviations of log σ below its mean
+
+
+class FreeTarget:
+    """A posterior in the coordinates that its priors' supports and its hierarchy suggest."""
+
+    def __init__(self, free: Unconstrained):
+        self.free = free
+        self.values_and_gradients = free.values_and_gradients
+        self.to_model = free.to_model
+
+    @property
+    def blocks(self) -> Indices:
+        return self.free.layout.bottom
+
+    def recentred(self, draws: Array, weights: "float | Array") -> tuple["FreeTarget", Array]:
+        """This target and its ``(..., n)`` draws in another form."""
+        other = self.free.recentred(weights)
+        converted = self.free.convert(draws.reshape(-1, draws.shape[-1]), other)
+        return FreeTarget(other), converted.reshape(draws.shape)
+
+    def reshaped(self, draws: Array) -> tuple["FreeTarget", Array]:
+        """Centre each dimension as far as the data, and not the population, pin its individuals.
+
+        If the data leave a share s of the population's variance σ² to an individual, the width of
+        the coordinate with the weight 1 - s does not change with σ, so there is no funnel. The
+        share is taken where σ is small, because that is where a funnel would have its neck.
+        """
+        _, bottom, gaussian = self.free.layout
+        if not gaussian.any():
+            return self, draws
+        points = draws.reshape(-1, draws.shape[-1])
+        links = self.recentred(points, 1.0)[1][:, bottom]
+        scales = self.free.location_and_scale(points)[1]
+        # What all individuals do together is the population mean's uncertainty.
+        n_ids = len(bottom)
+        spread = (links - links.mean(axis=1, keepdims=True)).var(axis=0) * n_ids / max(n_ids - 1, 1)
+        log_scales = np.log(scales).mean(axis=1)
+        share = np.clip(spread.mean(axis=0) / np.exp(2 * log_scales.mean(axis=0)), 1e-6, 1)
+        information = (1 / share - 1) * np.exp(-2 * NECK * log_scales.std(axis=0))
+        weights = information / (1 + information)
+        weights = np.where(np.abs(weights - 0.5) > 0.5 - SNAP, weights.round(), weights)
+        return self.recentred(draws, np.where(np.isfinite(weights), weights, self.free.weights))
+
+
+class TransformedTarget:
+    """A posterior in the search space of the user's ``pints.Transformation``."""
+
+    blocks = np.empty((0, 0), dtype=np.int64)
+
+    def __init__(self, log_posterior: Any, transform: Any):
+        search = SearchDensity(log_posterior, transform, change_of_volume=True)
+        self.values_and_gradients = search.evaluateS1_batch
+        self.to_model, self.to_search = search.to_model, search.to_search
+
+    def reshaped(self, draws: Array) -> tuple["TransformedTarget", Array]:
+        return self, draws

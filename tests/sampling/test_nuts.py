@@ -1,0 +1,197 @@
+"""NUTS through the controller, on posteriors that are known exactly."""
+
+import json
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pints
+import pytest
+import xarray as xr
+from scipy import stats
+
+import chi_pk as chi
+from chi_pk.sampling.convergence import judge
+from chi_pk.sampling.diagnostics import ess_bulk, ess_tail
+from chi_pk.sampling.run import sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::chi_pk.ConvergenceWarning")
+
+EFFECTS = np.array([2.8, 0.8, -0.3, 0.7, -0.1, 0.1, 1.8, 1.2])
+
+
+def level_model(name="level"):
+    return chi.EquationModel(f"y = {name}", outputs=["y"])
+
+
+def likelihood(values, sigma=None, name="level"):
+    result = chi.LogLikelihood(
+        level_model(name), chi.GaussianErrorModel(), values, np.arange(len(values))
+    )
+    result.fix_parameters({"Sigma": sigma})
+    return result
+
+
+def single(name="level"):
+    """A standard normal prior and three observations with unit noise: N(1.5, 0.5²)."""
+    return chi.LogPosterior(likelihood([1.0, 2.0, 3.0], 1, name), chi.priors.Normal(0, 1))
+
+
+def schools(noise, centered=True):
+    members = [likelihood([effect], noise) for effect in EFFECTS]
+    hierarchy = chi.HierarchicalLogLikelihood(members, chi.GaussianModel(centered=centered))
+    prior = pints.ComposedLogPrior(chi.priors.Normal(0, 2), chi.priors.Normal(0, 1, lower=0))
+    return chi.HierarchicalLogPosterior(hierarchy, prior)
+
+
+def assert_follows(draws, grid, density):
+    """Quantiles within 4 standard errors of those of a density on a grid."""
+    cumulative = np.cumsum(density) / np.sum(density)
+    ess = min(ess_bulk(draws), ess_tail(draws))
+    assert ess > 800
+    for level in (0.02, 0.25, 0.5, 0.75, 0.98):
+        share = np.mean(draws < np.interp(level, cumulative, grid))
+        assert share == pytest.approx(level, abs=4 * np.sqrt(level * (1 - level) / ess))
+
+
+@pytest.mark.parametrize(("noise", "weight"), [(1.5, 0), (0.05, 1)], ids=["funnel", "rich data"])
+@pytest.mark.parametrize("centered", [True, False])
+def test_a_hierarchy_matches_quadrature_in_the_form_that_suits_it(noise, weight, centered):
+    posterior = sample(schools(noise, centered), n_draws=250, n_chains=32, seed=1)
+
+    mean, sd = np.linspace(-3, 5, 801)[:, None], np.linspace(0.001, 4, 2000)
+    density = stats.norm.pdf(mean, 0, 2) * stats.norm.pdf(sd)
+    for effect in EFFECTS:
+        density = density * stats.norm.pdf(effect, mean, np.hypot(sd, noise))
+    mean_draws, sd_draws, levels = (variable.values for variable in posterior.values())
+    assert_follows(mean_draws, mean[:, 0] + 0.005, density.sum(axis=1))
+    assert_follows(sd_draws, sd + 0.001, density.sum(axis=0))
+    shrunk = (EFFECTS[0] * sd**2 + mean * noise**2) / (sd**2 + noise**2)
+    expected = np.sum(density * shrunk) / density.sum()
+    assert levels[..., 0].mean() == pytest.approx(expected, abs=0.07 * levels[..., 0].std())
+    assert json.loads(posterior.attrs["sampler state"])["weights"] == [weight]
+    assert posterior["diverging"].mean() < 0.005
+
+
+@pytest.mark.parametrize("prior", [chi.priors.Normal(0, 1e4), chi.priors.Uniform(1.8, 2.1)])
+def test_vague_and_bounded_priors(prior):
+    posterior = sample(chi.LogPosterior(likelihood([1.0, 2.0, 3.0], 1), prior), seed=1)
+    grid = np.linspace(-1, 5, 6001)
+    density = stats.norm.pdf(grid, 2, 3**-0.5) * np.exp([prior([x]) for x in grid])
+    assert_follows(posterior["level"].values, grid, density)
+
+
+def test_a_transform_leaves_the_posterior_alone():
+    controller = chi.SamplingController(single(), seed=1)
+    controller.set_transform(pints.RectangularBoundariesTransformation([-9], [9]))
+    grid = np.linspace(-2, 5, 7001)
+    assert_follows(controller.run(400)["level"].values, grid, stats.norm.pdf(grid, 1.5, 0.5))
+
+
+def test_the_controller_labels_eta_and_sample_gives_psi():
+    controller = chi.SamplingController(schools(1.0, centered=False), seed=3)
+    controller.set_n_runs(2)
+    eta, psi = controller.run(20), sample(schools(1.0, centered=False), 20, 2, seed=3)
+    mean, sd, _ = eta.values()
+    assert dict(eta.sizes) == {"chain": 2, "draw": 20, "individual": 8}
+    assert (eta["level"].attrs, psi["level"].attrs) == ({"holds": "eta"}, {})
+    xr.testing.assert_allclose(psi["level"], mean + sd * eta["level"])
+
+
+def test_a_seed_fixes_the_result_which_pickles_and_saves(tmp_path):
+    controller = chi.SamplingController(single(), seed=5)
+    first = controller.run(10)
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(controller)).run(10), first)
+    assert not first.equals(chi.SamplingController(single(), seed=6).run(10))
+    chi.save(first, tmp_path / "p.nc")
+    xr.testing.assert_identical(chi.load(tmp_path / "p.nc"), first)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "records"), [(pints.HaarioBardenetACMC, "false"), (pints.HamiltonianMCMC, "true")]
+)
+def test_pints_samplers_get_the_same_layout(sampler, records):
+    posterior = sample(schools(1.0), n_draws=5, n_chains=2, method=sampler, seed=1)
+    assert [variable.ndim for variable in posterior.values()] == [2, 2, 3]
+    assert posterior.attrs["divergent iterations"] == records
+
+
+def test_a_posterior_without_a_gradient_gets_a_sampler_that_needs_none():
+    class Opaque(chi.LogPosterior):
+        def __call__(self, parameters):
+            return super().__call__(parameters)
+
+    posterior = Opaque(single().get_log_likelihood(), single().get_log_prior())
+    assert "energy" not in chi.SamplingController(posterior, seed=1).run(5).coords
+    with pytest.raises(ValueError, match="NUTS needs gradients"):
+        sample(posterior)
+
+
+def test_one_chain_of_one_draw():
+    assert dict(sample(single(), 1, 1, seed=1).sizes) == {"chain": 1, "draw": 1}
+
+
+def test_parameters_named_like_parts_of_the_result():
+    posterior = sample(single("energy"), 10, seed=1)
+    assert list(posterior.data_vars) == ["energy"]
+    assert "sampler energy" in posterior.coords
+    with pytest.raises(ValueError, match=r"Rename the parameters \['draw'\]"):
+        sample(single("draw"))
+
+
+def test_a_start_with_zero_density_names_the_observation():
+    problem = chi.ProblemModellingController(level_model(), chi.ExponentialErrorModel())
+    problem.set_data(pd.DataFrame({"ID": "A7", "TIME": [1, 2], "DV": [1.0, 2.0]}))
+    negative, positive = chi.priors.Uniform(-2, -1), chi.priors.Uniform(1, 2)
+    problem.set_log_prior({"level": negative, "Sigma log": positive})
+    with pytest.raises(ValueError, match=r"zero density.*A7.*ExponentialErrorModel"):
+        problem.sample(seed=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_draws": 0}, "number of draws"),
+        ({"n_chains": 2.5}, "n_chains"),
+        ({"method": "gibbs"}, "gibbs"),
+        ({"method": pints.CMAES}, "MCMCSampler"),
+        ({"adapt_delta": 0.9}, "target_accept.*adapt_delta"),
+        ({"target_accept": 1}, "between 0 and 1"),
+        ({"max_tree_depth": 40}, "max_tree_depth"),
+        ({"method": pints.MetropolisRandomWalkMCMC, "n_warmup": 5}, "n_warmup"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        sample(single(), **options)
+
+
+def test_a_good_run_is_silent_and_a_short_one_warns_at_the_users_line():
+    with warnings.catch_warnings(action="error"):
+        sample(single(), seed=1)
+    with pytest.warns(chi.ConvergenceWarning, match="below 400 for level") as caught:
+        sample(single(), n_draws=10, seed=1)
+    assert caught[0].filename == __file__
+
+
+def test_the_verdict_names_the_parameters_at_fault():
+    good, apart, neck, own = np.random.default_rng(0).normal(size=(4, 4, 1000))
+    apart[0] += 1
+    dims = ("chain", "draw")
+    posterior = xr.Dataset(
+        {
+            "good": (dims, good),
+            "apart": (dims, apart),
+            "neck": (dims, neck),
+            "stuck": (dims, np.ones_like(good)),
+            "CL": ((*dims, "individual"), np.dstack([own, own + np.arange(4)[:, None]])),
+        },
+        coords={"individual": ["a", "b"], "diverging": (dims, neck < -2.8)},
+    )
+    converged, (disagree, _, diverged) = judge(posterior)
+    assert not converged
+    assert all(name in disagree for name in ("apart (", "stuck (", "CL[b] ("))
+    assert not any(name in disagree for name in ("good", "neck", "CL[a]"))
+    assert "low neck" in diverged
+    assert judge(posterior[["good", "neck"]]).converged
