@@ -97,7 +97,7 @@ def _of_hierarchy(
     for column, name in enumerate(names):
         bottom[..., column] = draws.values(name, positions)
     holds_psi = np.array([draws.holds(name) != "eta" for name in names], dtype=bool)
-    for column in np.flatnonzero(~holds_psi & (joint.flat.weights == 1)):
+    for column in np.flatnonzero(~holds_psi & (joint.flat.weights == 1)).tolist():
         if joint.flat.links[dims[column]] is not None:
             raise ValueError(
                 f"The samples of {names[column]!r} hold η, but this likelihood's population model "

@@ -231,7 +231,7 @@ class PopulationPredictiveModel(PredictiveModel):
         """The number of free population parameters."""
         return self._population_model.n_parameters()
 
-    def sample(  # type: ignore[override]
+    def sample(
         self,
         parameters: ArrayLike,
         times: ArrayLike,

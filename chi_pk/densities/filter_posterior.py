@@ -256,6 +256,6 @@ def _checked_sigma(sigma: ArrayLike, outputs: list[str]) -> Array:
     values = np.full(len(outputs), values) if values.ndim == 0 else values.ravel()
     if len(values) != len(outputs) or not (np.isfinite(values) & (values >= 0)).all():
         raise ValueError(
-            f"sigma must be a number, or one for each of {outputs}, and not negative: {sigma}."
+            f"sigma must be a number, or one for each of {outputs}, and not negative: {values}."
         )
     return values[None]

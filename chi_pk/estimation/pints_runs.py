@@ -33,7 +33,8 @@ class Run:
 
     def ask(self) -> Array:
         if self.optimiser is None:
-            self.optimiser = self._method(self.point)
+            # As in PINTS's controller: with no sigma0, it follows the size of the start.
+            self.optimiser = self._method(self.point, None, None)
         return np.asarray(self.optimiser.ask(), dtype=float).reshape(-1, len(self.point))
 
     def tell(self, answers: list[Any]) -> None:

@@ -45,7 +45,9 @@ def run_pints_chains(
     draws = np.empty((len(points), n_iterations, points.shape[1]))
     with seeded_global_state(rng), np.errstate(all="ignore"):
         separate = issubclass(method, pints.SingleChainMCMC)
-        samplers = [method(x) for x in points] if separate else [method(len(points), points)]
+        samplers = (
+            [method(x, None) for x in points] if separate else [method(len(points), points, None)]
+        )
         if hyperparameters is not None:
             for sampler in samplers:
                 sampler.set_hyper_parameters(hyperparameters)

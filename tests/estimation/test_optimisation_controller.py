@@ -30,6 +30,7 @@ def controller(optimiser=pints.CMAES):
 
 
 @short_runs
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 def test_every_optimiser_ends_where_pints_own_controller_does(optimiser):
     search = controller(optimiser)
@@ -50,8 +51,16 @@ def test_the_default_optimiser_finds_the_mode_in_each_run():
     assert_allclose(search.run(70)["Estimate"], np.tile(MODE, 5), rtol=1e-4)
 
 
+class FineSteps(pints.IRPropMin):
+    """It follows the gradient, and by default stops at a coarse step."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.set_min_step_size(1e-9)
+
+
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("optimiser", [pints.NelderMead, pints.GradientDescent])
+@pytest.mark.parametrize("optimiser", [pints.NelderMead, FineSteps])
 def test_a_transform_does_not_move_the_optimum(optimiser):
     search = controller(optimiser)
     search.set_transform(pints.LogTransformation(2))

@@ -14,7 +14,7 @@ class PopulationFilter:
     """
 
     def __init__(self, observations: ArrayLike):
-        data = np.ma.array(observations, dtype=float, copy=True).filled(np.nan)
+        data: Array = np.ma.array(observations, dtype=float, copy=True).filled(np.nan)
         if data.ndim != 3:
             raise ValueError(
                 "The observations must have the shape (n_ids, n_observables, n_times), "
@@ -104,7 +104,7 @@ class BatchFilter(PopulationFilter):
         )
 
     def _as_batch(self, simulated_obs: ArrayLike) -> Array:
-        simulated = np.ma.array(simulated_obs, dtype=float).filled(np.nan)
+        simulated: Array = np.ma.array(simulated_obs, dtype=float).filled(np.nan)
         if simulated.shape[1:] != (self._n_observables, self._n_times):
             raise ValueError(
                 "The simulated observations must have the shape "

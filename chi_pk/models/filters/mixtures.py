@@ -3,8 +3,8 @@
 A *cell* is one observable at one time. Simulations are held as ``(n_batch, n_cells, n_sim)``.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,8 @@ from chi_pk.models.filters.base import BatchFilter
 MAX_TERMS = 1 << 18  # kernel values held at once: larger batches are scored in pieces
 
 
-class Cells(NamedTuple):
+@dataclass(frozen=True)
+class Cells:
     """The data of the cells that have any, on the filter's scale."""
 
     index: Indices  # (n_cells,) among all cells
