@@ -51,7 +51,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
   for (int i = 0; i < N; i++) b->peak[i] = greater(keep(go, magnitude(b->x[i])), b->peak[i]);
 
   vec steps = splat(0.), stalls = splat(0.), aim = splat(INFINITE);
-  mask aimed = NO_LANES;
+  mask aimed = NO_LANES, switching = NO_LANES;
   for (i64 round = 1; any(go); round++) {
     const vec stop = EXPLICIT ? target : lesser(lesser(b->due, aim), target), start = b->t;
     /* Nothing announces a smooth pulse in time, so never stride far. */
@@ -120,8 +120,9 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
 
     steps = keep(b->due == due, steps + 1);
     stalls = keep(b->t - start <= keep(crossed, 1e-9 * b->span), stalls + 1);
+    switching = (switching | crossed) & (stalls > 0);
     if (any(go & ((stalls > MAX_STALLS) | (steps > MAX_STEPS) | (b->h == 0)))) {
-      fail(b, go & (stalls > MAX_STALLS) & crossed, ENDLESS_SWITCHING);
+      fail(b, go & (stalls > MAX_STALLS) & switching, ENDLESS_SWITCHING);
       fail(b, go & ((stalls > MAX_STALLS) | (b->h == 0)), NOT_FINITE);
       fail(b, go & (steps > MAX_STEPS), TOO_MANY_STEPS);
     }

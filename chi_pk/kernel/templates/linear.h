@@ -9,7 +9,7 @@
 
 #define SERIES_REACH 0.125 /* |A| quantum */
 /* The series is exact to rounding after 10 terms. Each further state of a chain starts one later. */
-#define SERIES_TERMS (N < 2 ? 10 : N < 32 ? 8 + N : 40)
+#define SERIES_TERMS (N < 2 ? 10 : N < 64 ? 8 + N : 72)
 #define IS_FORCED(b) (FORCED || (b)->job->has_infusions)
 #define STEPPER_SPACE(b) \
   X(forcing, SIZE(b)) X(deficit, N) X(work, 4 * SIZE(b))

@@ -127,9 +127,15 @@ static void find_fixed_point(struct block *b, mask who, const struct series *ser
     const mask complete = sum_series(b, who, M, n_doublings, sizes, change, term);
     const vec now = largest(b, change, sizes);
     transform(M, change, 1 + N_DIRECTIONS(&b->m), term);
+    /* A step must not make an amount negative. Shortening all of it keeps conserved totals. */
+    vec share = splat(1.);
+    for (int i = 0; !LINEAR && i < N; i++) {
+      const mask matters = (mapped[i] > 1e-6 * sizes[i]) & (term[i] < 0);
+      share = choose(matters, lesser(-0.9 * mapped[i] / term[i], share), share);
+    }
     for (i64 j = 0; j < size; j++) {
-      vec next = mapped[j] + term[j];
-      if (!LINEAR && j < N) next = choose((mapped[j] >= 0) & (next < 0), 0.1 * mapped[j], next);
+      vec next = mapped[j] + share * term[j];
+      if (!LINEAR && j < N) next = choose((mapped[j] >= 0) & (next < 0), mapped[j], next);
       b->x[j] = choose(who, next, b->x[j]);
     }
     who &= ~(complete & (now <= tolerance));

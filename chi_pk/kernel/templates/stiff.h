@@ -7,6 +7,7 @@
 #define STAGES 6
 #define ERROR_ORDER 4
 #define GAMMA 0.25
+#define CAUTION 8 /* so that a tolerance gives about the accuracy that it gives in the explicit method */
 #define MAX_NEWTON_STEPS 8
 #define NEWTON_TOLERANCE 0.03 /* of the step's */
 #define METHOD_SPACE(b) X(extra, N_ENTRIES + N_NONZERO)
@@ -100,7 +101,7 @@ static vec attempt_step(struct block *b, mask who, vec h) {
   combine(b, 0, h, ERROR_WEIGHTS, STAGES, b->scratch);
   solve(b, b->scratch); /* The embedded method does not damp stiff modes, so filter its estimate. */
   set_weights(b, b->trial);
-  return choose(who, squared_norm(b, b->scratch), splat(1e4));
+  return choose(who, CAUTION * CAUTION * squared_norm(b, b->scratch), splat(1e4));
 }
 
 static void prepare_interpolation(struct block *b, vec h) {}

@@ -1,0 +1,65 @@
+"""The kernel cache and the search for a compiler."""
+
+import os
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from chi_pk.kernel import cache, compiler
+
+SOURCE = "int answer(void) { return 42; }"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CHI_PK_CACHE", str(tmp_path))
+    return tmp_path / "kernels"
+
+
+def test_a_kernel_is_compiled_once(folder, monkeypatch):
+    assert cache.load_library(SOURCE).answer() == 42
+    monkeypatch.setattr(cache, "compile_library", None)
+    assert cache.load_library(SOURCE).answer() == 42
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+def test_racing_compilations_all_succeed(folder):
+    with ThreadPoolExecutor(8) as pool:
+        assert [library.answer() for library in pool.map(cache.load_library, [SOURCE] * 8)] == [
+            42
+        ] * 8
+
+
+def test_a_damaged_kernel_is_not_loaded(folder):
+    cache.load_library(SOURCE)
+    (path,) = folder.glob("*/*.so")
+    whole = path.read_bytes()
+    path.unlink()  # Writing into a loaded library would crash this process.
+    path.write_bytes(whole[:1000])
+    assert cache.load_library(SOURCE).answer() == 42
+    assert max(len(path.read_bytes()) for path in folder.glob("*/*.so")) == len(whole)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CHI_PK_CACHE", str(tmp_path / "file" / "cache"))
+    assert cache.load_library(SOURCE).answer() == 42
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes")
+def test_a_cache_that_others_can_write_is_not_used(folder):
+    folder.mkdir()
+    folder.chmod(0o777)
+    assert cache.load_library(SOURCE).answer() == 42
+    assert not list(folder.iterdir())
+
+
+def test_ziglang_stands_in_for_a_system_compiler(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(compiler.importlib.util, "find_spec", lambda name: name == "ziglang")
+    assert compiler.find_compiler()[1:] == ["-m", "ziglang", "cc"]
+    monkeypatch.setattr(compiler.importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(RuntimeError, match="pip install ziglang"):
+        compiler.find_compiler()

@@ -1,0 +1,143 @@
+"""The three steppers, against the matrix exponential, closed forms and SciPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_helpers import (
+    ODE_SOLVERS,
+    SOLVERS,
+    assert_sensitivities,
+    build,
+    dose,
+    samples,
+    simulator_of,
+    table,
+)
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate, linalg, special, stats
+
+import chi_pk as chi
+from chi_pk.kernel.threads import limited
+
+ORAL = "dot(gut) = -ka * gut\ndot(x) = ka * gut - ke * x"
+SATURABLE = "dot(x) = -vmax * x / (km + x)"
+BINDING = """
+    binding = kon * drug * target - 3 * bound
+    dot(drug) = -kel * drug - binding
+    dot(target) = 1 - 0.2 * target - binding
+    dot(bound) = binding - 0.7 * bound
+    init(target) = 5
+"""
+TIMES = np.array([0.01, 0.3, 2, 9, 24, 60])
+
+
+def after(amount):
+    return table(dose(0, amount), *samples(*TIMES))
+
+
+@given(st.lists(st.floats(-4, 3), min_size=9, max_size=9))
+def test_any_three_compartments_match_the_matrix_exponential(log_rates):
+    lines = [f"dot(x{i}) = " + " + ".join(f"a{i}{j} * x{j}" for j in range(3)) for i in range(3)]
+    matrix = np.exp(log_rates).reshape(3, 3)
+    matrix -= np.diag(matrix.sum(axis=0) + 0.1 * matrix.diagonal())
+    result = build("\n".join(lines), ["x0", "x1", "x2"]).simulate_batch([matrix.ravel()], after(1))
+    expected = [linalg.expm(matrix * t)[:, 0] for t in TIMES]
+    assert_allclose(result[0].T, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("ka", [0, 0.2, 0.2 + 1e-12, 3, 1e6, 1e15])
+def test_the_linear_stepper_is_exact_for_equal_zero_and_distant_rates(ka):
+    slow, gap = min(ka, 0.2), abs(ka - 0.2)
+    expected = ka * TIMES * np.exp(-slow * TIMES) * special.exprel(-gap * TIMES)
+    result = build(ORAL, ["x"], "linear").simulate_batch([[ka, 0.2]], after(1))
+    assert_allclose(result[0, 0], expected, rtol=1e-12)
+
+
+def test_a_chain_of_forty_states_gives_the_poisson_law():
+    lines = ["dot(x0) = -k * x0", *(f"dot(x{i}) = k * (x{i - 1} - x{i})" for i in range(1, 40))]
+    result = build("\n".join(lines), ["x3", "x39"]).simulate_batch([[0.8]], after(1))
+    assert_allclose(result[0], stats.poisson.pmf([[3], [39]], 0.8 * TIMES), rtol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ODE_SOLVERS)
+@given(power=st.integers(-12, 12), km=st.floats(0.5, 50), vmax=st.floats(0.02, 0.2))
+def test_the_default_tolerance_gives_six_digits_in_any_unit(solver, power, km, vmax):
+    unit = 10.0**power
+    expected = km * special.wrightomega(np.log(8 / km) + (8 - vmax * TIMES) / km)
+    result = build(SATURABLE, ["x"], solver).simulate_batch(
+        [[vmax * unit, km * unit]], after(8 * unit)
+    )
+    assert_allclose(result[0, 0], unit * expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_decay_over_nine_decades_keeps_its_digits(solver):
+    model = build("dot(x) = -x\ninit(x) = start", ["x"], solver)
+    assert_allclose(model.simulate([10], [20])[0], 10 * np.exp(-20), rtol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ODE_SOLVERS)
+def test_the_error_falls_with_the_tolerance(solver):
+    model = build("dot(x) = v\ndot(v) = -w^2 * x\ninit(x) = 1", ["x"], solver)
+    for tolerance in (1e-5, 1e-8, 1e-11):
+        model.set_tolerance(abs_tol=tolerance, rel_tol=tolerance)
+        assert_allclose(model.simulate([0.7], TIMES)[0], np.cos(0.7 * TIMES), atol=100 * tolerance)
+
+
+@pytest.mark.parametrize("solver", ["auto", "stiff"])
+def test_stiff_binding_matches_radau(solver):
+    def slope(t, y):
+        binding = 1e6 * y[0] * y[1] - 3 * y[2]
+        return [-0.03 * y[0] - binding, 1 - 0.2 * y[1] - binding, binding - 0.7 * y[2]]
+
+    expected = integrate.solve_ivp(
+        slope, (0, 60), [50, 5, 0], "Radau", TIMES, rtol=1e-10, atol=1e-16
+    ).y
+    model = build(BINDING, ["drug", "target", "bound"], solver)
+    assert_allclose(model.simulate_batch([[1e6, 0.03]], after(50))[0], expected, rtol=1e-6)
+    assert_sensitivities(build(BINDING, ["drug"], solver), [1e4, 0.03], after(50))
+
+
+@pytest.mark.parametrize("solver", ODE_SOLVERS)
+def test_the_sensitivity_of_a_state_that_stays_at_zero_is_right(solver):
+    model = build("dot(x) = -k * x\ninit(x) = start", ["x"], solver)
+    model.enable_sensitivities(True, ["start"])
+    assert_allclose(model.simulate([0.2, 0], TIMES)[1].ravel(), np.exp(-0.2 * TIMES), rtol=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["auto", "stiff"])
+def test_a_blow_up_names_its_time_and_spares_its_neighbours(solver):
+    model = build("dot(x) = k * x^2\ninit(x) = 1", ["x"], solver)
+    with pytest.raises(chi.SimulationError, match="time 0.5"):
+        model.simulate([2], [0.1, 3])
+    rates = np.array([-1, 2, 0.1, np.nan, 0.2])
+    solution = simulator_of(model, table(*samples(0, 3)))(rates[:, None, None])
+    expected = np.where(rates < 1 / 3, [np.ones(5), 1 / (1 - 3 * rates)], np.nan).T
+    assert_allclose(solution.values, expected, rtol=1e-6)
+    assert "parameter row 1" in solution.failure()
+
+
+def test_overflow_of_a_linear_model_is_a_failure():
+    with pytest.raises(chi.SimulationError):
+        build(ORAL, ["x"]).simulate_batch([[1, -50]], after(1))
+
+
+@pytest.mark.parametrize(("equations", "output"), [(ORAL, "x"), (BINDING, "drug")])
+def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(equations, output):
+    events = table(dose(0, 5, SS=1, II=12, RATE=2), *samples(*TIMES))
+    simulator = simulator_of(build(equations, [output]), events)
+    rows = np.random.default_rng(1).lognormal([2, -2], [4, 0.5], (203, 1, 2))
+    with limited(1):
+        together = simulator(rows, (0, 1))
+    with limited(3):
+        shuffled = simulator(rows[::-1], (0, 1))
+    assert together.failure is None
+    assert_array_equal(shuffled.values[::-1], together.values)
+    assert_array_equal(shuffled.sensitivities[:, ::-1], together.sensitivities)
+    assert_array_equal(simulator(rows[77:78], (0, 1)).values[0], together.values[77])
+
+
+def test_the_linear_solver_refuses_a_nonlinear_model():
+    with pytest.raises(ValueError, match="linear"):
+        build(SATURABLE, ["x"], "linear")
