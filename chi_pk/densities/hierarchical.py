@@ -128,7 +128,7 @@ class HierarchicalLogLikelihood(BatchDensity):
                     f"not covariates of the shape {np.shape(covariates)}."
                 )
             if np.shape(covariates) == shape[::-1] != shape and min(shape) > 1:
-                raise ValueError("Give the covariates with a row for each individual, transposed.")
+                raise ValueError("The covariates need a row for each individual. Transpose them.")
             covariates = np.reshape(covariates, shape)
         self._ids, self._population_model = ids, model
         self._flatten(subjects, covariates)

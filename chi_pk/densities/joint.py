@@ -60,10 +60,10 @@ class Joint:
     def values_and_gradients(self, points: Array, base: Array) -> tuple[Array, Array]:
         """As ``values``, with the gradient of all but ``base``. Silence NumPy around it."""
         scores = base
-        if base.min(initial=0) > -np.inf:
+        if np.count_nonzero(base > -np.inf) == len(base):
             population = self.population(points)
             scores = base + population.log_density
-            if scores.min(initial=0) > -np.inf:
+            if np.count_nonzero(scores > -np.inf) == len(scores):
                 data, d_psi = self.subjects.values_and_gradients(population.psi)
                 d_bottom, d_theta = population.pull_back(d_psi)
                 scores += np.add.reduce(data, 1)

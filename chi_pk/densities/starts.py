@@ -34,7 +34,7 @@ def draw_levels(
     for attempt in range(_N_ROUNDS):
         theta = top[pending, :n_theta]
         outside = (theta < lower) | (theta > upper)
-        done = ~outside.any(1)
+        done = np.count_nonzero(outside, 1) == 0
         drawn = flat.sample(theta[done], rng)
         bottom[pending[done]] = drawn.bottom
         done[done] = ~np.isnan(drawn.psi).any((1, 2))
@@ -47,7 +47,7 @@ def draw_levels(
             keep = ~outside & outside.any(1, keepdims=True)
             np.copyto(fresh[:, :n_theta], top[pending, :n_theta], where=keep)
         top[pending] = fresh
-    culprits = [names[index] for index in np.flatnonzero(outside.any(0))] or list(names)
+    culprits = [names[index] for index in np.flatnonzero(outside.any(0)).tolist()] or list(names)
     raise ValueError(
         f"The prior gives no valid values for {culprits}. Standard deviations must be positive, "
         "and correlations form a positive definite matrix."

@@ -63,13 +63,14 @@ class Correlations:
         self._columns, self._rows = self._pairs
         # The Jacobian determinant is the product of (1 − p²) to these powers.
         self._powers = (self._size - self._columns) / 2
+        self._identity = np.eye(self._size)
         self._earlier = np.tri(self._size, k=-1).T
 
     def constrain(self, u: Array) -> Mapped:
         entries = (slice(None), self._rows, self._columns)
         partials, log_rest = np.tanh(u), -2 * np.log(np.cosh(u))
         scales = np.exp(0.5 * self._lower_triangle(log_rest) @ self._earlier)
-        factor = (self._lower_triangle(partials) + np.eye(self._size)) * scales
+        factor = (self._lower_triangle(partials) + self._identity) * scales
 
         def pull_back(d_x: Array) -> Array:
             d_matrix = self._lower_triangle(d_x)
@@ -82,8 +83,9 @@ class Correlations:
 
     def release(self, x: Array) -> Array:
         factor = cholesky_factors(x, self._pairs, self._size)
-        remaining = factor**2 @ np.tri(self._size)
-        return np.arctanh((factor / np.sqrt(remaining))[:, self._rows, self._columns])
+        entries = (slice(None), self._rows, self._columns)
+        scales = np.sqrt(factor**2 @ np.tri(self._size))
+        return np.arctanh(factor[entries] / scales[entries])
 
     def _lower_triangle(self, values: Array) -> Array:
         matrices = np.zeros((len(values), self._size, self._size))

@@ -126,12 +126,12 @@ def test_what_is_fixed_later_takes_effect():
 
 def test_a_hierarchy_of_subjects_has_its_own_population_model():
     model = chi.ReducedPopulationModel(simple_model())
-    listed = chi.HierarchicalLogLikelihood(individuals := members(2), simple_model())
+    listed = chi.HierarchicalLogLikelihood(individuals := members(1), simple_model())
 
     batched = chi.HierarchicalLogLikelihood._of_subjects(gather(individuals), model)
     model.fix_parameters({"Pooled Dim. 1": 1})
 
-    assert batched(np.full(9, 0.5)) == listed(np.full(9, 0.5))
+    assert batched(np.full(7, 0.5)) == listed(np.full(7, 0.5))
     assert batched.get_id() == listed.get_id()
 
 

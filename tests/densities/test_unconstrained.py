@@ -10,9 +10,9 @@ from populations import Waves, cases, differences, hierarchy_of, members
 from scipy import stats
 
 import chi_pk as chi
-from chi_pk import priors
 from chi_pk.densities.transforms import Transform
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.models import priors
 
 PRIORS = [
     priors.Normal(0, 2),

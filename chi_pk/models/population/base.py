@@ -120,6 +120,10 @@ class PopulationModel:
         """``(parameters, n_samples=None, seed=None)``: draws, as ``(n_samples, n_dim)``."""
         raise NotImplementedError
 
+    def _n_parameters_for(self, n_ids: int) -> int:
+        """The number of parameters that there would be with ``n_ids`` individuals."""
+        return self.n_parameters()
+
     def _bare_names(self) -> list[str]:
         """The names which ``set_parameter_names`` takes to leave all as they are."""
         return self.get_parameter_names(exclude_dim_names=True)

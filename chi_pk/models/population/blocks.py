@@ -21,7 +21,7 @@ class Pass(NamedTuple):
 
     psi: Array
     log_densities: Array  # (B, S), and NaN outside the support.
-    failed: Mask | None  # (B,): rows whose ψ is undefined, if there are any.
+    failed: Mask | np.bool_ | None  # (B,): rows whose ψ is undefined, if there are any.
     # (d_psi, d_parameters, with_density) -> d_bottom. It fills the (n, B, S) array d_parameters.
     pull_back: Callable[[Array, Array, bool], Array]
 
@@ -48,6 +48,6 @@ def central_differences(function: Callable[[Array], float], point: Array) -> Arr
     gradient = np.empty(point.shape)
     for index in np.ndindex(point.shape):
         step = np.zeros(point.shape)
-        step[index] = 6e-6 * max(abs(point[index]), 1e-2)
+        step[index] = 6e-6 * max(abs(float(point[index])), 1e-2)
         gradient[index] = (function(point + step) - function(point - step)) / (2 * step[index])
     return gradient

@@ -30,10 +30,7 @@ class ComposedPopulationModel(BuiltInModel):
         if len(counts) > 1:
             raise ValueError(f"The submodels differ in their numbers of individuals: {counts}.")
         super().__init__(sum(model.n_dim() for model in self._models))
-        self._n_ids = max(counts, default=1)
-        for model in self._models:
-            if model.get_special_dims()[2]:
-                model.set_n_ids(self._n_ids)
+        self._n_ids = self.n_ids()
         names = self.get_parameter_names()
         if len(set(names)) < len(names):
             self.set_dim_names(numbered("Dim.", self._n_dim))
@@ -109,6 +106,9 @@ class ComposedPopulationModel(BuiltInModel):
             n_own, n_columns = model.n_parameters(), model.n_covariates()
             add_terms(model, plan, sources[:n_own], columns[:n_columns])
             sources, columns = sources[n_own:], columns[n_columns:]
+
+    def _n_parameters_for(self, n_ids: int) -> int:
+        return sum(model._n_parameters_for(n_ids) for model in self._models)
 
     def _bare_names(self) -> list[str]:
         return [name for model in self._models for name in model._bare_names()]

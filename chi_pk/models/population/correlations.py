@@ -1,5 +1,8 @@
 """Cholesky factors of batches of correlation matrices, and their derivatives."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
@@ -16,16 +19,25 @@ def cholesky_factors(correlations: Array, pairs: Indices, size: int) -> Array:
     return _cholesky(matrices.reshape(-1, size, size))
 
 
-def pull_back_cholesky(factors: Array, d_factors: Array, pairs: Indices) -> Array:
-    """From a gradient in the factors to the gradient in the correlations, ``(B, m)``."""
-    size = factors.shape[-1]
-    inverse = np.linalg.inv(factors)
-    halved = (factors.mT @ d_factors) * (np.tri(size) - 0.5 * np.eye(size))
-    gradient = inverse.mT @ halved @ inverse
-    return gradient[:, pairs[0], pairs[1]] + gradient[:, pairs[1], pairs[0]]
+def pull_back_cholesky(
+    factors: Array, d_factors: Array, pairs: Indices, inverse: Array | None
+) -> Array:
+    """From a gradient in the factors to the gradient in the correlations, ``(B, m)``.
+
+    ``inverse`` has the inverses of the factors, if they are at hand.
+    """
+    unmix = np.linalg.inv(factors) if inverse is None else inverse
+    halved = (factors.mT @ d_factors) * _halved_triangle(factors.shape[-1])
+    gradient = unmix.mT @ halved @ unmix
+    return (gradient + gradient.mT)[:, pairs[0], pairs[1]]
 
 
-def _cholesky(matrices: Array) -> Array:
+@cache
+def _halved_triangle(size: int) -> Array:
+    return np.tri(size) - 0.5 * np.eye(size)
+
+
+def _cholesky(matrices: Array) -> Any:
     try:
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:

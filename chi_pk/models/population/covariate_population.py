@@ -51,6 +51,7 @@ class CovariatePopulationModel(WrappingModel):
         super().__init__(copy.deepcopy(population_model))
         self._covariate_model = copy.deepcopy(covariate_model)
         self._shape = (population_model._n_covariate_kinds(), self._n_dim)
+        self._selected: list[list[int]] = []
         if dim_names is not None:
             self._population_model.set_dim_names(dim_names)
         try:
@@ -68,6 +69,7 @@ class CovariatePopulationModel(WrappingModel):
                 f"{self._shape[1]} dimensions, counting from 0."
             )
         self._covariate_model.set_population_parameters(pairs.tolist())
+        self._selected = pairs.tolist()
         self._name_effects()
 
     def set_dim_names(self, names: Sequence[Any] | None = None) -> None:
@@ -159,4 +161,4 @@ class CovariatePopulationModel(WrappingModel):
         return [*self._population_model._bare_names(), *effects]
 
     def _structure_key(self) -> Any:
-        return self._targets()
+        return self._selected

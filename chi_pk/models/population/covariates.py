@@ -141,5 +141,5 @@ def index_pairs(indices: ArrayLike) -> Indices:
     """``[kind, dimension]`` pairs as an ``(n, 2)`` array."""
     pairs = np.asarray(indices, dtype=np.int64)
     if pairs.size and pairs.shape[-1:] != (2,):
-        raise ValueError(f"Give a list of [kind, dimension] pairs, not {indices}.")
+        raise ValueError(f"Give a list of [kind, dimension] pairs, not {pairs.tolist()}.")
     return pairs.reshape(-1, 2)

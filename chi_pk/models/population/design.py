@@ -1,6 +1,7 @@
 """From θ and covariates to each individual's own population parameters, and back."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -23,7 +24,9 @@ class LinearDesign:
         self._intercepts = sources[:, 0].copy()
         flat = sources.ravel()
         self._free = selector(np.flatnonzero(flat < n_free).tolist())
-        self._scatter = (flat[self._free, None] == np.arange(n_free)).astype(float)
+        targets = flat[self._free].tolist()
+        self._n_free, self._targets = n_free, selector(targets)
+        self._shared = len(set(targets)) < len(targets)
 
     def apply(self, values: Array) -> Array:
         """``(n, B, S)``, or ``(n, B, 1)`` without covariates."""
@@ -39,7 +42,13 @@ class LinearDesign:
         sums = d_parameters.reshape(-1, n_ids).dot(self._columns)
         if self._varies:
             sums = sums.reshape(n, n_rows, self._columns.shape[1]).mT
-        return sums.reshape(self._sources.size, n_rows)[self._free].T.dot(self._scatter)
+        sums = sums.reshape(self._sources.size, n_rows)[self._free]
+        d_theta = np.zeros((self._n_free, n_rows))
+        if self._shared:
+            np.add.at(d_theta, self._targets, sums)
+        else:
+            d_theta[self._targets] = sums
+        return d_theta.T
 
 
 class LoopedEffect:
@@ -82,12 +91,13 @@ class LoopedEffect:
 
     def _gradient(self, beta: Array, theta: Array, upstream: Array) -> tuple[Array, Array]:
         if self.differentiable:
-            return self._model.compute_sensitivities(
-                beta,
+            arrays = (
                 theta.reshape(self._shape),
                 self._covariates,
                 upstream.reshape(-1, *self._shape),
             )
+            with suppress(NotImplementedError):
+                return self._model.compute_sensitivities(beta, *arrays)
         return (
             central_differences(lambda x: np.sum(upstream * self._compute(beta, x)), theta),
             central_differences(lambda x: np.sum(upstream * self._compute(x, theta)), beta),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,8 @@ class GaussianBlock:
         self._natural_links = _rows_by_link(
             [link if own else Link for link, own in zip(links, natural, strict=True)]
         )
-        pairs, first = [], 0
+        pairs: list[tuple[int, int]] = []
+        first = 0
         for term in terms:
             if len(term.sources) > 2 * len(term.dims):
                 pairs.extend(combinations(range(first, first + len(term.dims)), 2))
@@ -57,11 +59,12 @@ class GaussianBlock:
 
         log_densities = np.add.reduce(z * z)
         log_densities *= -0.5
-        log_scale = n * LOG_SQRT_2PI
+        log_scale: Any = n * LOG_SQRT_2PI
         if self._any_centred:
-            log_scale = log_scale + np.add.reduce(self._weighted(np.log(spread)))
+            log_scale = np.add.reduce(self._weighted(np.log(spread)), initial=log_scale)
         if mixed is not None:
-            log_scale = log_scale + np.log(mixed.diagonal(0, 1, 2)).sum(1)[:, None]
+            diagonal = mixed.diagonal(0, 1, 2)
+            log_scale = log_scale + np.add.reduce(np.log(diagonal), 1)[:, None]
         log_densities -= log_scale
         for link, rows in self._natural_links:
             log_densities -= np.add.reduce(np.log(link.slope(bottom[rows])))
@@ -69,10 +72,10 @@ class GaussianBlock:
         psi, failed = bottom, None
         if not self._all_natural:
             psi = self._psi(mean, sd, epsilon)
-            if self._idle is not None and not sd.min() >= 0:
+            if self._idle is not None and np.count_nonzero(sd >= 0) < sd.size:
                 invalid = ~(sd >= 0).all(2)
                 psi[invalid], failed = np.nan, invalid.any(0)
-            if factor is not None and np.isnan(factor[:, -1, -1].sum()):
+            if factor is not None and np.count_nonzero(np.isnan(factor)):
                 failed = np.isnan(psi).any((0, 2))
             if self._natural is not None:
                 np.copyto(psi, bottom, where=self._natural)
@@ -91,13 +94,15 @@ class GaussianBlock:
             if factor is not None and self._pairs is not None:
                 d_factor = _outer(d_epsilon, z)
                 if mixed is not None:
-                    d_mixed = _outer(d_bottom, z)
+                    d_mixed = np.ascontiguousarray(_outer(d_bottom, z))
                     if with_density:
-                        d_mixed += z.shape[2] * np.eye(n) / mixed.diagonal(0, 1, 2)[:, None]
+                        d_mixed.reshape(-1, n * n)[:, :: n + 1] += z.shape[2] / diagonal
                     d_factor -= w[:, 0] * d_mixed
                 # All individuals share the correlations, so the first carries their gradient.
                 d_parameters[2 * n :] = 0
-                d_parameters[2 * n :, :, 0] = pull_back_cholesky(factor, d_factor, self._pairs).T
+                inverse = unmix if mixed is factor else None
+                d_pairs = pull_back_cholesky(factor, d_factor, self._pairs, inverse)
+                d_parameters[2 * n :, :, 0] = d_pairs.T
             if self._any_centred:
                 d_sd -= self._weighted(d_bottom * residual + float(with_density)) / spread
                 d_bottom /= scale
@@ -150,6 +155,8 @@ class GaussianBlock:
         factor = cholesky_factors(parameters[2 * self.size :, :, 0].T, self._pairs, self.size)
         if not self._any_centred:
             return factor, None
+        if self._all_centred:
+            return factor, factor
         return factor, self._w[:, 0] * factor + np.diag(1 - self.weights)
 
     def _standardise(
@@ -160,14 +167,15 @@ class GaussianBlock:
             return bottom, bottom, sd, sd, None
         spread = sd if self._idle is None else np.where(self._idle, 1.0, sd)
         scale = spread if self._all_centred else spread**self._w
-        residual = bottom.copy()
+        if self._natural_links:
+            bottom = bottom.copy()
         for link, rows in self._natural_links:
-            residual[rows] = link.apply(residual[rows])
-        residual -= self._weighted(mean)
+            bottom[rows] = link.apply(bottom[rows])
+        residual = bottom - self._weighted(mean)
         residual /= scale
         if mixed is None:
             return residual, residual, spread, scale, None
-        unmix = np.linalg.inv(mixed)
+        unmix = np.linalg.inv(mixed).astype(float, copy=False)
         return _times(unmix, residual), residual, spread, scale, unmix
 
     def _psi(self, mean: Array, sd: Array, epsilon: Array) -> Array:

@@ -1,6 +1,8 @@
 """A user's own population model, called through chi's methods one batch row at a time."""
 
+import copy
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,10 @@ class LoopedBlock:
         self._special = [dim for dim in range(self._n_dim) if dim not in self._own]
         self._covariates = covariates[..., list(term.columns)]
         self._varies = term.effect is not None
+        if self._varies:
+            # Each individual has its own parameters, and so its own call.
+            self._model = copy.deepcopy(term.model)
+            self._model.set_n_ids(1)
         self.differentiable = is_users(term.model, "compute_sensitivities") or not is_users(
             term.model, "compute_log_likelihood", "compute_individual_parameters"
         )
@@ -106,10 +112,11 @@ class LoopedBlock:
         """The gradient of the density plus ``upstream``·ψ, in the bottom level and then θ."""
         if self.differentiable:
             eta = self._individuals(theta, own, extra)[0]
-            _, *parts = self._model.compute_sensitivities(
-                theta, eta, dlogp_dpsi=upstream, reduce=True, **extra
-            )
-            return np.concatenate([np.ravel(part) for part in parts])
+            with suppress(NotImplementedError):
+                _, *parts = self._model.compute_sensitivities(
+                    theta, eta, dlogp_dpsi=upstream, reduce=True, **extra
+                )
+                return np.concatenate([np.ravel(part) for part in parts])
 
         def score(point: Array) -> float:
             top = point[own.size :]

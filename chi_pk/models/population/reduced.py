@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from chi_pk.arrays import Array
 from chi_pk.models.fixing import FixedParameters
 from chi_pk.models.population.base import PopulationModel
 from chi_pk.models.population.flat import add_terms
@@ -77,6 +78,30 @@ class ReducedPopulationModel(WrappingModel):
         ]
         return blocks, n_pooled, n_heterogeneous
 
+    def compute_individual_parameters(  # type: ignore[override]
+        self,
+        parameters: ArrayLike,
+        eta: ArrayLike,
+        return_eta: bool = False,
+        covariates: ArrayLike | None = None,
+    ) -> Array:
+        """ψ as ``(n_ids, n_dim)``; or η, with pooled and heterogeneous dimensions filled in."""
+        return super().compute_individual_parameters(parameters, eta, covariates, return_eta)
+
+    def compute_sensitivities(
+        self,
+        parameters: ArrayLike,
+        observations: ArrayLike,
+        dlogp_dpsi: ArrayLike | None = None,
+        reduce: bool = False,
+        covariates: ArrayLike | None = None,
+        flattened: bool = True,
+    ) -> tuple[Any, ...]:
+        """As in the wrapped model, except that ``d_theta`` is flat whatever ``flattened`` says."""
+        return super().compute_sensitivities(
+            parameters, observations, dlogp_dpsi, reduce, covariates
+        )
+
     def compute_pointwise_ll(
         self, parameters: ArrayLike, observations: ArrayLike, *args: Any, **kwargs: Any
     ) -> Any:
@@ -105,6 +130,9 @@ class ReducedPopulationModel(WrappingModel):
             for index in range(fixed.n_parameters)
         ]
         add_terms(self._population_model, plan, every, columns)
+
+    def _n_parameters_for(self, n_ids: int) -> int:
+        return self._population_model._n_parameters_for(n_ids) - self._fixed.n_fixed
 
     def _bare_names(self) -> list[str]:
         return self._fixed.free_of(self._population_model._bare_names())

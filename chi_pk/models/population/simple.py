@@ -58,9 +58,10 @@ class SimpleModel(BuiltInModel):
         **kwargs: Any,
     ) -> Array:
         """ψ as ``(n_ids, n_dim)``; ``eta`` itself if the model is centred, or if ``return_eta``."""
-        table = self._bottom(eta)
+        table = np.array(eta if np.ndim(eta) == 2 else self._bottom(eta), dtype=float)
         if return_eta or self._holds_psi():
-            return table.copy()
+            return table
+        table = self._table(table)
         psi = self._evaluate(*self._batch(parameters, table)).psi.reshape(table.shape)
         return np.full(table.shape, np.nan) if np.isnan(psi).any() else psi
 
@@ -135,7 +136,7 @@ class PooledModel(SimpleModel):
         """One pooled block over all dimensions."""
         return [[0, self._n_dim, 0, self._n_dim, True]], self._n_dim, 0
 
-    def compute_individual_parameters(  # type: ignore[override]
+    def compute_individual_parameters(
         self, parameters: ArrayLike, eta: Any = None, *args: Any, **kwargs: Any
     ) -> Array:
         """θ, with a row for each individual. The values of ``eta`` are ignored."""
@@ -178,7 +179,7 @@ class HeterogeneousModel(SimpleModel):
         """One heterogeneous block over all dimensions."""
         return [[0, self._n_dim, 0, self.n_parameters(), False]], 0, self._n_dim
 
-    def compute_individual_parameters(  # type: ignore[override]
+    def compute_individual_parameters(
         self, parameters: ArrayLike, eta: Any = None, *args: Any, **kwargs: Any
     ) -> Array:
         """θ, with a row for each individual. ``eta`` is ignored."""
@@ -189,6 +190,9 @@ class HeterogeneousModel(SimpleModel):
 
     def _add_terms(self, plan: Plan, sources: Sequence[int], columns: Sequence[int]) -> None:
         plan.add("heterogeneous", self._n_dim, sources)
+
+    def _n_parameters_for(self, n_ids: int) -> int:
+        return n_ids * self._n_dim
 
     def _structure_key(self) -> int:
         return self._n_ids

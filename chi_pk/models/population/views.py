@@ -17,7 +17,7 @@ class BuiltInModel(PopulationModel):
 
     def n_hierarchical_parameters(self, n_ids: int) -> tuple[int, int]:
         """The numbers of bottom-level and of population parameters, for ``n_ids`` individuals."""
-        return int(n_ids) * self.n_hierarchical_dim(), self._n_top(int(n_ids))
+        return int(n_ids) * self.n_hierarchical_dim(), self._n_parameters_for(int(n_ids))
 
     def compute_log_likelihood(
         self, parameters: ArrayLike, observations: ArrayLike, covariates: ArrayLike | None = None
@@ -85,10 +85,6 @@ class BuiltInModel(PopulationModel):
     def _add_terms(self, plan: Plan, sources: Sequence[int], columns: Sequence[int]) -> None:
         """Append this model's terms, given the sources of its parameters and its covariates."""
         raise NotImplementedError
-
-    def _n_top(self, n_ids: int) -> int:
-        """The number of parameters that there would be with ``n_ids`` individuals."""
-        return self.n_parameters() + (n_ids - self.n_ids()) * self.get_special_dims()[2]
 
     def _flat(self, n_ids: int, covariates: ArrayLike | None) -> FlatPopulation:
         # Not `flatten`: that would call back into the methods of a user's subclass.
