@@ -6,6 +6,8 @@ from sbml_tools import evaluate, saved
 from chi_pk.symbolic.expressions import TIME
 from chi_pk.symbolic.mmt import read_mmt
 
+pytestmark = pytest.mark.filterwarnings("ignore:The use of user-defined functions")
+
 MODEL = """[[model]]
 name: oral (with an open bracket
 half(a) = a / 2
@@ -57,13 +59,20 @@ def test_derivatives_are_myokits(read, time, drug):
 
 @pytest.mark.parametrize(
     "events",
-    ["2 1 0.5 0 0", "2 1 0.5 3 0", "2 1 0.5 2 3\n5 9 1 0 0", "2 0 3 4 0\n5 1 0.5 4 2\n7 6 3 0 0"],
+    ["2 1 0.5 0 0", "2 1 0.5 3 0", "2 1 0.5 2 3\n5 9 1 0 0"],
 )
 def test_the_protocol_paces_as_in_myokit(read, events):
     protocol = f"[[protocol]]\n{events}\n"
     model, times = read(MODEL + protocol), np.arange(0, 14, 0.25)
     expected = map(myokit.PacingSystem(myokit.parse_protocol(protocol)).advance, times)
     assert [evaluate(model, "engine.pace", time) for time in times] == list(expected)
+
+
+def test_a_pulse_ends_for_good_when_another_starts(read):
+    # As in Myokit's C simulator. Its Python PacingSystem misses such starts.
+    model = read(MODEL + "[[protocol]]\n2 0 3 4 0\n5 1 0.5 4 2\n7 6 3 0 0\n")
+    levels = {0.5: 2, 1: 5, 2: 0, 4.5: 2, 5.25: 5, 5.75: 0, 7: 7, 8.5: 2, 9.25: 2, 11.5: 0}
+    assert {time: evaluate(model, "engine.pace", time) for time in levels} == levels
 
 
 def test_the_script_is_not_run(read, tmp_path):
