@@ -10,7 +10,7 @@ import pints
 from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array, Seed
-from chi_pk.data.numerals import label_of
+from chi_pk.data.subjects import id_text
 from chi_pk.densities.base import BatchDensity
 from chi_pk.densities.gathering import gather
 from chi_pk.densities.individual import LogLikelihood
@@ -55,7 +55,7 @@ class HierarchicalLogLikelihood(BatchDensity):
         _check_model(population_model, {len(subjects.names)})
         self = cls.__new__(cls)
         self._members = []
-        ids = [label_of(label) for label in subjects.ids]
+        ids = [id_text(label) for label in subjects.ids]
         self._set_up(subjects, ids, copy.deepcopy(population_model), covariates)
         return self
 

@@ -129,12 +129,12 @@ class Arrangement:
     def _allot(self, terms: list[Term], slots: list[tuple[int, int]]) -> _Place:
         """Append the terms' parameters to ``slots`` by kind: all means, all SDs, then the rest."""
         keys = [
-            (min(position // len(term.dims), 2), term.dims.start, position)
-            for term in terms
+            (min(position // len(term.dims), 2), number, term.dims[0], position)
+            for number, term in enumerate(terms)
             for position in range(len(term.sources))
         ]
         first = len(slots)
-        slots.extend(key[1:] for key in sorted(keys))
+        slots.extend(key[2:] for key in sorted(keys))
         dims = [dim for term in terms for dim in term.dims]
         members = set(dims)
         columns = [column for column, dim in enumerate(self.hierarchical_dims) if dim in members]
@@ -146,7 +146,7 @@ class Arrangement:
         sources = np.full((len(slots), 1 + self.covariates.shape[-1]), zero)
         looped = []
         for term in self.plan.of("gaussian", "pooled", "truncated", "looped"):
-            rows = [row_of[term.dims.start, position] for position in range(len(term.sources))]
+            rows = [row_of[term.dims[0], position] for position in range(len(term.sources))]
             sources[rows, 0] = term.sources
             if not (effect := term.effect):
                 continue

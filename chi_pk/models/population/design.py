@@ -26,7 +26,7 @@ class LinearDesign:
         self._free = selector(np.flatnonzero(flat < n_free).tolist())
         targets = flat[self._free].tolist()
         self._n_free, self._targets = n_free, selector(targets)
-        self._shared = len(set(targets)) < len(targets)
+        self._repeated = np.array(targets) if len(set(targets)) < len(targets) else None
 
     def apply(self, values: Array) -> Array:
         """``(n, B, S)``, or ``(n, B, 1)`` without covariates."""
@@ -44,8 +44,8 @@ class LinearDesign:
             sums = sums.reshape(n, n_rows, self._columns.shape[1]).mT
         sums = sums.reshape(self._sources.size, n_rows)[self._free]
         d_theta = np.zeros((self._n_free, n_rows))
-        if self._shared:
-            np.add.at(d_theta, self._targets, sums)
+        if self._repeated is not None:
+            np.add.at(d_theta, self._repeated, sums)
         else:
             d_theta[self._targets] = sums
         return d_theta.T

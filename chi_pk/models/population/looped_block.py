@@ -28,7 +28,7 @@ class LoopedBlock:
     def __init__(self, term: Term, covariates: Array):
         self._model = term.model
         self._n_dim = len(term.dims)
-        self._own = [dim - term.dims.start for dim in term.hierarchical_dims()]
+        self._own = [term.dims.index(dim) for dim in term.hierarchical_dims()]
         self._special = [dim for dim in range(self._n_dim) if dim not in self._own]
         self._covariates = covariates[..., list(term.columns)]
         self._varies = term.effect is not None

@@ -23,7 +23,7 @@ class Effect(NamedTuple):
 
 @dataclass
 class Term:
-    """Consecutive dimensions that follow one simple model.
+    """The dimensions that follow one simple model. They need not be consecutive or in order.
 
     ``sources`` says where each of the simple model's parameters comes from: an index into θ
     followed by ``Plan.constants``. Several may point at one θ. A Gaussian term has its means,
@@ -31,7 +31,7 @@ class Term:
     """
 
     family: Literal["gaussian", "pooled", "heterogeneous", "truncated", "looped"]
-    dims: range
+    dims: Sequence[int]
     sources: Sequence[int]
     link: type[Link] = Link
     centred: bool = True
@@ -49,7 +49,7 @@ class Term:
 
 
 class Plan:
-    """The terms of a model with ``n_parameters`` free parameters, in the order of dimensions."""
+    """The terms of a model with ``n_parameters`` free parameters, in its submodels' order."""
 
     def __init__(self, n_parameters: int):
         self.n_parameters = n_parameters

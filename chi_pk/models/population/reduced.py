@@ -88,20 +88,6 @@ class ReducedPopulationModel(WrappingModel):
         """ψ as ``(n_ids, n_dim)``; or η, with pooled and heterogeneous dimensions filled in."""
         return super().compute_individual_parameters(parameters, eta, covariates, return_eta)
 
-    def compute_sensitivities(
-        self,
-        parameters: ArrayLike,
-        observations: ArrayLike,
-        dlogp_dpsi: ArrayLike | None = None,
-        reduce: bool = False,
-        covariates: ArrayLike | None = None,
-        flattened: bool = True,
-    ) -> tuple[Any, ...]:
-        """As in the wrapped model, except that ``d_theta`` is flat whatever ``flattened`` says."""
-        return super().compute_sensitivities(
-            parameters, observations, dlogp_dpsi, reduce, covariates
-        )
-
     def compute_pointwise_ll(
         self, parameters: ArrayLike, observations: ArrayLike, *args: Any, **kwargs: Any
     ) -> Any:

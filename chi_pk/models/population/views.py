@@ -49,6 +49,7 @@ class BuiltInModel(PopulationModel):
         dlogp_dpsi: ArrayLike | None = None,
         reduce: bool = False,
         covariates: ArrayLike | None = None,
+        **ignored: Any,
     ) -> tuple[Any, ...]:
         """``(score, d_observations, d_theta)``, or with ``reduce`` ``(score, gradient)``.
 
@@ -68,6 +69,7 @@ class BuiltInModel(PopulationModel):
         n_samples: int | None = None,
         seed: Seed = None,
         covariates: ArrayLike | None = None,
+        **ignored: Any,
     ) -> Array:
         """Draws as ``(n_samples, n_dim)``: of ψ, or of η in non-centred dimensions."""
         theta = self._vector(parameters)
