@@ -6,13 +6,14 @@ import numpy as np
 
 from chi_pk.arrays import Indices, Mask
 from chi_pk.data.observations import Observations
+from chi_pk.data.schedule import SAMPLE
 from chi_pk.densities.hazards import spells_of, steps_back, with_extra_samples
 from chi_pk.densities.submodels import Submodels
 from chi_pk.models.error import TimeToEventErrorModel
 from chi_pk.models.error.batch import BatchErrorModel
 from chi_pk.models.error.censoring import CensoredChannel
 from chi_pk.models.error.channel import Channel
-from chi_pk.models.error.events import EXACT_EVENT, HazardAtEvent
+from chi_pk.models.error.events import EXACT_EVENT, NO_EVENT, HazardAtEvent
 from chi_pk.models.error.looping import LoopingChannel, needs_loop
 
 
@@ -32,7 +33,7 @@ class Layout:
         events = {
             output: model
             for output, model in enumerate(submodels.error_models)
-            if isinstance(model, TimeToEventErrorModel)
+            if isinstance(model, TimeToEventErrorModel) and not needs_loop(model)
         }
         if events:
             self._add_hazards(events, len(submodels.outputs), observations)
@@ -101,8 +102,15 @@ def check(submodels: Submodels, observations: Observations) -> None:
             refuse(own & censored, f"has CENS, but event data say all in DV: {model.support}")
             if model.hazard is None:
                 refuse(own & (y == EXACT_EVENT), f'is an exact event: use {name}(hazard="<name>")')
+            schedule = observations.schedule
+            opening = np.isin(np.flatnonzero(schedule.evid == SAMPLE), schedule.starts)
+            refuse(
+                own & opening & ((y != NO_EVENT) | (schedule.sample_times != 0)),
+                "is the subject's first record, so no time at risk comes before it: "
+                "add a record with EVID 2 at the time when the risk begins",
+            )
             late = own.copy()
-            spells = spells_of(observations.schedule)[own]
+            spells = spells_of(schedule)[own]
             late[own] = np.isnan(model.end_at_first_event(y[own], spells))
             refuse(late, f"follows the subject's event: remove it, or use {name}(repeated=True)")
     if censored.any():

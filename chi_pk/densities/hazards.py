@@ -1,6 +1,6 @@
 """The samples that time-to-event outputs need: rises of cumulative hazards, and hazards."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ def spells_of(schedule: Schedule) -> Indices:
     return np.cumsum(begins)[schedule.evid == SAMPLE]
 
 
-def steps_back(schedule: Schedule, outputs: Mapping[int, object]) -> Indices:
+def steps_back(schedule: Schedule, outputs: Iterable[int]) -> Indices:
     """How many samples earlier each interval of these outputs began; else, or at a start, 0."""
     steps = np.zeros(schedule.n_samples, dtype=np.int64)
     spells = spells_of(schedule)

@@ -92,7 +92,13 @@ class Submodels:
         model = self.mechanistic
         if extra_outputs:
             model = model.copy()
-            model.set_outputs([*self.outputs, *extra_outputs])
+            try:
+                model.set_outputs([*self.outputs, *extra_outputs])
+            except (AttributeError, KeyError) as error:
+                raise ValueError(
+                    f"The hazards {list(extra_outputs)} must be variables that the mechanistic "
+                    "model's set_outputs takes."
+                ) from error
         fixed = {i: value for i, value in self.fixed.values.items() if i < self.n_mechanistic}
         return model._simulator(schedule, fixed, own_regimen)
 
@@ -158,13 +164,17 @@ def _name_parameters(model: ErrorModel, prefix: str) -> list[str]:
     with contextlib.suppress(NotImplementedError):
         model.set_parameter_names(None)
     names = [f"{prefix}{name}" for name in model.get_parameter_names() or []]
+    if len(names) != (model.n_parameters() or 0):
+        raise ValueError(
+            f"{type(model).__name__} has {model.n_parameters()} parameters, but the names {names}."
+        )
     if prefix:
         with contextlib.suppress(NotImplementedError):
             model.set_parameter_names(list(names))
     return names
 
 
-def _key_of(model: Any) -> Hashable:
+def _key_of(model: ErrorModel) -> object:
     if not type(model).__module__.startswith("chi_pk."):
         return id(model)
     return type(model), *(

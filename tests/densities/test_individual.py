@@ -261,3 +261,21 @@ def test_event_data_that_need_another_option_say_so(gompertz):
         event_subjects(gompertz, [(1, 0, 0, 0), (1, 2, 0, 1)])
     with pytest.raises(ValueError, match=r"time 3.*repeated=True"):
         event_subjects(gompertz, [(1, 0, 0, 0), (1, 2, 0, 2), (1, 3, 0, 0)])
+    with pytest.raises(ValueError, match="EVID 2"):
+        event_subjects(gompertz, [(1, 5, 0, 0)])
+    with pytest.raises(ValueError, match="risk"):
+        event_subjects(gompertz, [(1, 0, 0, 0), (1, 2, 0, 1)], hazard="risk").values(
+            np.ones((1, 1, 2))
+        )
+
+
+def test_members_of_one_structure_share_a_batch(gompertz):
+    members = [
+        chi.LogLikelihood(gompertz, chi.StudentTErrorModel(4), Y[:n], TIMES[:n]) for n in (4, 0, 2)
+    ]
+    batch = gather(members)
+    assert isinstance(batch, SubjectLikelihoods)
+    members.append(chi.LogLikelihood(gompertz, chi.StudentTErrorModel(9), Y, TIMES))
+    values, gradients = gather(members).values_and_gradients(np.tile(POINT, (1, 4, 1)))
+    assert_allclose(values[0], [member(POINT) for member in members])
+    assert_allclose(gradients[0], [member.evaluateS1(POINT)[1] for member in members])

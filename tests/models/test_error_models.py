@@ -135,6 +135,15 @@ def test_censoring_is_stable_far_in_either_tail(f):
     assert_allclose(channel.information(*arguments), 1, rtol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["proportional", "power", "log-normal", "exponential"])
+@pytest.mark.parametrize("limit", [np.nan, 0])
+def test_a_sample_before_the_first_dose_is_certain_to_be_below_the_limit(name, limit):
+    model, theta, _ = CASES[name]
+    channel, arguments = censored(model, 0.1, 1, limit), (np.zeros(1), *np.array(theta))
+    assert_array_equal(channel.derivatives(*arguments), 0)
+    assert_array_equal([channel.terms(*arguments), channel.information(*arguments)], 0)
+
+
 def test_censored_counts_exclude_dv_and_include_the_limit():
     mass, f = stats.poisson(2).pmf, np.array([2.0])
     for y, side, limit, counts in [(3, 1, 1, [1, 2]), (7, 1, 5, [5, 6]), (0, -1, 1, [1])]:
@@ -185,6 +194,7 @@ def test_streams():
     f, z = np.array([[2.0], [-1.0]]), np.random.default_rng(3).standard_normal((2, 4))
     assert_allclose(chi.GaussianErrorModel().sample([0.5], f, 4, 3), f + 0.5 * z)
     assert_allclose(chi.MultiplicativeGaussianErrorModel().sample([0.5], f, 4, 3), f + f * 0.5 * z)
+    assert_allclose(chi.LogNormalErrorModel().sample([0.5], f, 4, 3), f * np.exp(z / 2 - 1 / 8))
 
 
 def test_event_times_and_intervals_follow_the_hazard():

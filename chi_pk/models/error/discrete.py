@@ -32,6 +32,17 @@ class DiscreteErrorModel(BatchErrorModel):
         at_most, above = np.select(ends, [0, 1], at_most), np.select(ends, [1, 0], above)
         return where_valid(self._in_range(f, *theta), np.log(np.where(side > 0, at_most, above)))
 
+    def tail_derivatives(self, y: Array, side: Array, f: Array, *theta: Array) -> Derivatives:
+        if self._largest == np.inf:
+            return super().tail_derivatives(y, side, f, *theta)
+        tail = self.log_tail(y, side, f, *theta)
+        totals = np.zeros((1 + len(theta), *tail.shape))
+        for k in np.arange(self._largest + 1.0):
+            mass, *slopes = self.derivatives(k, f, *theta)
+            share = np.where(side * (y - k) > 0, np.exp(mass - tail), 0.0)
+            totals += [np.where(share > 0, share * slope, 0.0) for slope in slopes]
+        return [tail, *totals]
+
     def _in_range(self, f: Array, *theta: Array) -> Mask:
         raise NotImplementedError
 

@@ -69,9 +69,11 @@ class LocationScaleErrorModel(BatchErrorModel):
         return np.broadcast_to(total, np.broadcast(total, f).shape)
 
     def draw(self, rng: np.random.Generator, f: Array, *theta: Array) -> Array:
-        location, scale = self._drawn_location_and_scale(f, theta)
-        y = location + scale * self._standard_draw(rng, np.broadcast(f, *theta).shape)
-        return np.exp(y) if self.logarithmic else y
+        z = self._standard_draw(rng, np.broadcast(f, *theta).shape)
+        location, scale = self._drawn_location_and_scale(
+            np.ones(1) if self.logarithmic else f, theta
+        )
+        return f * np.exp(location + scale * z) if self.logarithmic else location + scale * z
 
     def log_tail(self, y: Array, side: Array, f: Array, *theta: Array) -> Array:
         return self._standard_log_cdf(side * self._standardise_limit(y, f, theta)[0])
@@ -79,11 +81,11 @@ class LocationScaleErrorModel(BatchErrorModel):
     def tail_derivatives(self, y: Array, side: Array, f: Array, *theta: Array) -> Derivatives:
         z, scale = self._standardise_limit(y, f, theta)
         tail = self._standard_log_cdf(side * z)
-        inside = np.isfinite(z)  # At an end of the support the tail does not move.
         ratio = np.exp(self._standard_log_density(z) - tail)
         d_location = -side * ratio / scale
         slopes = _chain(d_location, d_location * z, *self._unobserved_slopes(f, theta))
-        return [tail, *(np.where(inside, slope, 0.0) for slope in slopes)]
+        # Where the density at the limit is 0, nothing moves the tail.
+        return [tail, *(np.where(ratio > 0, slope, 0.0) for slope in slopes)]
 
     def _evaluate(self, y: Array, f: Array, theta: Sequence[Array]) -> tuple[Array, Array, Array]:
         location, scale = self.location_and_scale(y, f, *theta)
@@ -95,9 +97,16 @@ class LocationScaleErrorModel(BatchErrorModel):
         return self._standard_log_density(z) - np.log(width), z, scale
 
     def _standardise_limit(self, y: Array, f: Array, theta: Sequence[Array]) -> tuple[Array, Array]:
+        """The limit in standard units, and the scale.
+
+        Before the first dose f is 0, and so is proportional or log-normal noise. The value then
+        counts as just above 0, so a sample below the limit of quantification is certain.
+        """
+        if self.logarithmic:
+            y, f = np.log(np.maximum(y, 0.0)), np.maximum(f, 0.0)
         location, scale = self.location_and_scale(f, f, *theta)
-        y = np.log(np.maximum(y, 0.0)) if self.logarithmic else y
-        return where_valid(scale > 0, (y - location) / scale), scale
+        tied = (y == location) & ((scale == 0) | (location == -np.inf))
+        return where_valid(scale >= 0, np.where(tied, -np.inf, (y - location) / scale)), scale
 
     def _unobserved_slopes(self, f: Array, theta: Sequence[Array]) -> tuple[Slopes, Slopes]:
         """The slopes where ``f`` stands in for a value that was not measured."""
