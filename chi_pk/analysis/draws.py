@@ -49,7 +49,7 @@ class PosteriorDraws:
         return self.samples.variables[key]
 
     def holds(self, name: str) -> str | None:
-        """What the samples say that they are: ``"eta"`` for a non-centred parameter's η."""
+        """What the samples say that they are: ``"psi"``, or ``"eta"`` if non-centred."""
         return self.variable(name).attrs.get("holds")
 
     def position(self, individual: Any) -> int:

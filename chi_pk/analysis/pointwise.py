@@ -96,13 +96,14 @@ def _of_hierarchy(
     positions = [draws.position(label) for label in ids] if names else []
     for column, name in enumerate(names):
         bottom[..., column] = draws.values(name, positions)
-    holds_psi = np.array([draws.holds(name) != "eta" for name in names], dtype=bool)
-    for column in np.flatnonzero(~holds_psi & (joint.flat.weights == 1)).tolist():
-        if joint.flat.links[dims[column]] is not None:
+        is_centred = joint.flat.weights[column] == 1 and joint.flat.links[dims[column]] is not None
+        if is_centred and draws.holds(name) == "eta":
             raise ValueError(
-                f"The samples of {names[column]!r} hold η, but this likelihood's population model "
+                f"The samples of {name!r} hold η, but this likelihood's population model "
                 "is centred. Use the model that was sampled."
             )
+    # A variable with no mark holds what the likelihood's own vector does.
+    holds_psi = np.array([draws.holds(name) == "psi" for name in names], dtype=bool)
 
     def score(points: Array) -> Array:
         psi = joint.population(points).psi

@@ -53,7 +53,13 @@ def test_one_individual_is_scored_under_its_own_draws(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "centred, a", [(True, PSI), (False, PSI), (False, ETA.assign_attrs(holds="eta"))]
+    "centred, a",
+    [
+        (True, PSI),
+        (False, ETA),
+        (False, PSI.assign_attrs(holds="psi")),
+        (False, ETA.assign_attrs(holds="eta")),
+    ],
 )
 def test_a_hierarchy_is_scored_at_psi_whatever_the_samples_hold(centred, a):
     terms = np.stack([expected("p"), expected("q")], axis=2)
