@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, Indices, starts_of
-from chi_pk.data.schedule import DOSE_FIELDS, Schedule
+from chi_pk.data.protocol import BOLUS_DURATION
+from chi_pk.data.schedule import DOSE_FIELDS, MODELLED_DURATION, Schedule
 from chi_pk.exceptions import DosingError, SimulationError
 from chi_pk.kernel.calls import CAUSES, Fate, kernel, pack_call, pack_job
 from chi_pk.kernel.solution import Solution
@@ -67,7 +68,7 @@ class KernelSimulator:
         self._free = np.array([i for i in indices if i not in fixed], dtype=np.int64)
         columns = np.full(len(indices), -1)
         columns[self._free] = range(len(self._free))
-        doses = schedule.doses
+        doses = _with_zero_order(schedule.doses, description)
         self._arrays = [  # kept, since the job points into them
             np.ascontiguousarray(array, dtype)
             for array, dtype in (
@@ -175,6 +176,18 @@ class KernelSimulator:
         indices = self._free[list(wrt)]
         route = _Route(variant, kernel(system, variant), indices, indices.ctypes.data, Pace())
         return self._routes.setdefault(wrt, route)
+
+
+def _with_zero_order(doses: np.ndarray, description: Description) -> np.ndarray:
+    """Boluses into a state with a ``zero_order`` statement take its duration. So do chi's."""
+    absorbs = np.array(["zero_order" in state.modifiers for state in description.states.values()])
+    if not absorbs.any():
+        return doses
+    is_bolus = (doses["duration"] == 0) | np.isclose(doses["duration"], BOLUS_DURATION)
+    chosen = absorbs[doses["state"]] & is_bolus & (doses["rate"] == 0) & (doses["amount"] > 0)
+    doses = doses.copy()
+    doses["rate"][chosen], doses["duration"][chosen] = MODELLED_DURATION, 0
+    return doses
 
 
 def _check(schedule: Schedule, description: Description, n_outputs: int) -> None:

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from chi_pk.kernel.functions import FunctionWriter
-from chi_pk.symbolic.derivatives import differentiated, states_of
+from chi_pk.symbolic.derivatives import differentiated, jacobian, states_of
 from chi_pk.symbolic.graph import INPUT, ONE, STATE, TIME, ZERO, Node
 from chi_pk.symbolic.sparsity import factor_pattern
 from chi_pk.symbolic.system import System
@@ -124,12 +124,14 @@ class _Source:
     def switches(self) -> None:
         graph, switches = self.graph, self.system.switches
         self.function("switch_values", (switch.value for switch in switches), slopes=False)
-        timed = [switch for switch in switches if graph.depends[switch.level] & TIME]
-        self.sizes["N_TIMED"] = len(timed)
-        pairs = (node for switch in timed for node in (switch.level, switch.margin))
-        self.function("timed_levels", pairs, slopes=False)
+        levels = [switch.level for switch in switches]
+        slopes = jacobian(graph, levels, self.system.n_states).items()
+        bent = {k for (k, _), slope in slopes if graph.depends[slope] & STATE}
+        curved = [s for k, s in enumerate(switches) if k in bent or graph.depends[s.level] & TIME]
+        self.sizes["N_CURVED"] = len(curved)
+        pairs = (node for switch in curved for node in (switch.level, switch.margin))
+        self.function("curved_levels", pairs, slopes=False)
         if self.variant.sensitivities:
-            levels = [switch.level for switch in switches]
             motion = {graph.state(i): node for i, node in enumerate(self.derivatives)}
             speeds = differentiated(graph, levels, STATE | TIME, (motion | {graph.time(): ONE}).get)
             self.function("switch_levels", levels)

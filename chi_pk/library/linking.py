@@ -7,7 +7,6 @@ from dataclasses import replace
 import myokit
 
 from chi_pk.library.models import ModelLibrary
-from chi_pk.library.zero_order import ZeroOrderModel
 from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
 from chi_pk.symbolic.description import Description
 from chi_pk.symbolic.equations import suggestion
@@ -62,7 +61,7 @@ def join(
         if not is_last:
             driver, scale = names[_only_output(part, part._outputs)], None
 
-    model = (ZeroOrderModel if isinstance(first, ZeroOrderModel) else PKPDModel)(described)
+    model = PKPDModel(described)
     model._undosed, model._settings = undosed, first._settings._replace(solver="auto")
     if isinstance(first, PKPDModel):
         model._administration, model._dosed_state = first.administration(), first._dosed_state

@@ -10,7 +10,6 @@ from typing import Any
 from chi_pk.library.entry import KINDS, model_paths, read_description, read_entry
 from chi_pk.library.files import look_up
 from chi_pk.library.summary import ModelSummary, summarise
-from chi_pk.library.zero_order import ZeroOrderModel
 from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
 
 _COUNTS = {"1": "one", "2": "two", "3": "three"}  # of compartments, as the names spell them
@@ -82,10 +81,7 @@ class ModelLibrary:
     def _load(self, name: str) -> Any:
         """A model with its outputs set: a ``PKPDModel`` if it takes doses."""
         entry, description = read_entry(name), read_description(name)
-        if any("duration" in state.modifiers for state in description.states.values()):
-            model: SBMLModel = ZeroOrderModel(description)
-        else:
-            model = (PKPDModel if entry.route else SBMLModel)(description)
+        model = (PKPDModel if entry.route else SBMLModel)(description)
         if description.states:
             model.set_outputs(entry.outputs)
         else:  # Until it is driven, a direct effect is a constant, which only its id can select.

@@ -13,7 +13,8 @@ import myokit
 from chi_pk.symbolic.expressions import TIME, Expression, from_plain, names_in, to_plain
 
 MAX_STATES = 1000
-DOSE_MODIFIERS = ("lag", "bioavailability", "rate", "duration")
+# "zero_order" is a duration that also applies to boluses, whose records have no RATE of -2.
+DOSE_MODIFIERS = ("lag", "bioavailability", "rate", "duration", "zero_order")
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ class Description:
         unknown = {name for tree in self.expressions() for name in names_in(tree)} - known
         if unknown:
             raise ValueError(f"The model uses {min(unknown)!r} but does not define it.")
+        for name, state in self.states.items():
+            if "duration" in state.modifiers and "zero_order" in state.modifiers:
+                raise ValueError(f"Give duration({name}) or zero_order({name}), not both.")
         self.start_order  # noqa: B018 (raises on a cycle)
 
     def expressions(self) -> Iterator[Expression]:

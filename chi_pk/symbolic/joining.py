@@ -109,7 +109,7 @@ def _on_clock(pd: Description, unit: str | None) -> Description:
         return pd
 
     def modifier(kind: str, value: Expression) -> Expression:
-        if kind in ("lag", "duration"):
+        if kind in ("lag", "duration", "zero_order"):
             return Divide(value, Number(factor))
         return _scaled(value, factor) if kind == "rate" else value
 

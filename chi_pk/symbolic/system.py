@@ -8,7 +8,7 @@ import myokit
 
 from chi_pk.symbolic import expressions
 from chi_pk.symbolic.derivatives import JUMPS, jacobian
-from chi_pk.symbolic.description import DOSE_MODIFIERS, Description
+from chi_pk.symbolic.description import Description, State
 from chi_pk.symbolic.expressions import Expression
 from chi_pk.symbolic.graph import (
     CHANGING,
@@ -67,12 +67,8 @@ class System:
                 self._starts[self.variables[name]] = graph.substituted([start], self._starts)[0]
         self.initial = [self._starts[graph.state(i)] for i in range(self.n_states)]
 
-        unmodified = [ZERO, ONE, graph.number(math.nan), graph.number(math.nan)]
         self.modifiers = {
-            i: [
-                self._node(state.modifiers[name]) if name in state.modifiers else default
-                for name, default in zip(DOSE_MODIFIERS, unmodified, strict=True)
-            ]
+            i: self._modifiers(state)
             for i, state in enumerate(description.states.values())
             if state.modifiers
         }
@@ -105,6 +101,17 @@ class System:
 
     def _leaves(self, kind: str, names: tuple[str, ...], depends: int) -> dict[str, Node]:
         return {name: self.graph.leaf(kind, i, depends) for i, name in enumerate(names)}
+
+    def _modifiers(self, state: State) -> list[Node]:
+        """The lag, bioavailability, rate and duration of doses into the state."""
+        given = {kind: self._node(tree) for kind, tree in state.modifiers.items()}
+        absent = self.graph.number(math.nan)
+        return [
+            given.get("lag", ZERO),
+            given.get("bioavailability", ONE),
+            given.get("rate", absent),
+            given.get("duration", given.get("zero_order", absent)),
+        ]
 
     def _node(self, tree: Expression) -> Node:
         graph, op = self.graph, self.graph.apply

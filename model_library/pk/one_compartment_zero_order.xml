@@ -20,7 +20,7 @@
       <library xmlns="urn:chi-pk:library" route="central.drug_amount" outputs="central.drug_concentration"/>
       <model xmlns="urn:chi-pk:sbml:1">
         <state id="drug" key="central.drug_amount"/>
-        <modifier id="dose_duration" state="drug" kind="duration"/>
+        <modifier id="dose_duration" state="drug" kind="zero_order"/>
       </model>
     </annotation>
     <listOfUnitDefinitions>

@@ -25,7 +25,7 @@
         <state id="drug_peripheral_2" key="peripheral_2.drug_amount"/>
         <derived id="[drug_peripheral_1]" key="peripheral_1.drug_concentration"/>
         <derived id="[drug_peripheral_2]" key="peripheral_2.drug_concentration"/>
-        <modifier id="dose_duration" state="drug" kind="duration"/>
+        <modifier id="dose_duration" state="drug" kind="zero_order"/>
       </model>
     </annotation>
     <listOfUnitDefinitions>

@@ -22,7 +22,7 @@
         <state id="drug" key="central.drug_amount"/>
         <state id="drug_peripheral" key="peripheral.drug_amount"/>
         <derived id="[drug_peripheral]" key="peripheral.drug_concentration"/>
-        <modifier id="dose_duration" state="drug" kind="duration"/>
+        <modifier id="dose_duration" state="drug" kind="zero_order"/>
       </model>
     </annotation>
     <listOfUnitDefinitions>

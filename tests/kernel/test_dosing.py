@@ -163,6 +163,12 @@ def test_steady_state_keeps_a_conserved_total(solver):
     assert_allclose(steady, long, rtol=1e-6)
 
 
+def test_zero_order_absorption_applies_to_boluses_alone():
+    model = build("dot(x) = 0\nzero_order(x) = length", ["x"])
+    events = table(dose(0, 8), *samples(1, 5), dose(5, 6, RATE=6), *samples(6))
+    assert_allclose(model.predict({"length": 4}, events)["x"], [2, 8, 14])
+
+
 @pytest.mark.parametrize("carry", ["nocb", "locf"])
 def test_a_covariate_steps_between_records(carry):
     model = build("dot(x) = -K * x\ny = x * K", ["x", "y"], covariates=["K"])

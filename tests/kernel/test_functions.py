@@ -54,5 +54,5 @@ def test_a_hill_term_has_derivatives_where_there_is_no_drug(effect, n):
 
 
 def test_an_undefined_output_is_a_failure_even_through_min():
-    with pytest.raises(chi.SimulationError, match="time 3.*undefined"):
+    with pytest.raises(chi.SimulationError, match=r"time 3.*undefined"):
         build("y = min(sqrt(a - t), 5)", ["y"]).simulate([2], [1, 3])

@@ -109,7 +109,7 @@ def test_the_sensitivity_of_a_state_that_stays_at_zero_is_right(solver):
 @pytest.mark.parametrize("solver", ["auto", "stiff"])
 def test_a_blow_up_names_its_time_and_spares_its_neighbours(solver):
     model = build("dot(x) = k * x^2\ninit(x) = 1", ["x"], solver)
-    with pytest.raises(chi.SimulationError, match="time 0.5"):
+    with pytest.raises(chi.SimulationError, match=r"time 0\.5"):
         model.simulate([2], [0.1, 3])
     rates = np.array([-1, 2, 0.1, np.nan, 0.2])
     solution = simulator_of(model, table(*samples(0, 3)))(rates[:, None, None])

@@ -42,8 +42,9 @@ def test_a_daily_window_written_with_floor(solver):
     assert_allclose(model.simulate([24], [2410])[0], 101 * 0.25, rtol=1e-9)
 
 
-def test_a_window_written_with_a_sine(solver):
-    model = build("dot(x) = sin(t) > level", ["x"], solver)
+@pytest.mark.parametrize("clock", ["t", "angle"])
+def test_a_window_written_with_a_sine(solver, clock):
+    model = build(f"dot(x) = sin({clock}) > level\ndot(angle) = 1", ["x"], solver)
     assert_allclose(model.simulate([0.999], [200 * np.pi])[0], 200 * np.arccos(0.999), rtol=1e-8)
 
 

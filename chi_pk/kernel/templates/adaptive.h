@@ -100,11 +100,11 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
       copy_lanes(crossed, b->trial, b->between, size);
     }
 #endif
-    for (i64 j = 0; j < size; j++) {
+    EACH_OF(j, size) {
       b->x[j] = choose(passed, b->trial[j], b->x[j]);
       b->k[j] = choose(passed, last_slope[j], b->k[j]);
     }
-    for (int i = 0; i < N; i++) b->peak[i] = greater(keep(passed, magnitude(b->x[i])), b->peak[i]);
+    EACH_OF(i, N) b->peak[i] = greater(keep(passed, magnitude(b->x[i])), b->peak[i]);
     b->t = choose(passed, end, start);
     b->h = choose(go, next, b->h);
     b->h_after_edge = choose(passed & b->fresh, next, b->h_after_edge);

@@ -10,8 +10,8 @@ struct crossing {
 static struct crossing find_crossing(struct block *b, mask who, vec h, vec end) {
   const vec *last_slope = b->k + (STAGES - 1) * SIZE(b);
   struct crossing first = {NO_LANES, end, splat(1.), splat(0.)};
-  vec before = b->t, levels[3][2 * N_TIMED + 1];
-  timed_levels(&b->m, b->t, b->x, levels[0]);
+  vec before = b->t, levels[3][2 * N_CURVED + 1];
+  curved_levels(&b->m, b->t, b->x, levels[0]);
   for (int quarter = 1; quarter <= 4; quarter++) {
     const vec theta = splat(0.25 * quarter), t = quarter == 4 ? end : lesser(b->t + theta * h, end);
     interpolate(b, theta, h, last_slope, N);
@@ -21,11 +21,11 @@ static struct crossing find_crossing(struct block *b, mask who, vec h, vec end) 
     first.found |= here;
     before = choose(first.found, before, t);
 
-    /* The states' error control knows nothing of a condition such as sin(t) > 0.9. So each level
-     * that reads the time must bend little, compared with its distance from the threshold. */
+    /* The states' error control knows nothing of a condition such as sin(t) > 0.9. So a level that is
+     * not linear in the states must bend little, compared with its distance from the threshold. */
     vec *now = levels[quarter % 3], *last = levels[(quarter + 2) % 3], *older = levels[(quarter + 1) % 3];
-    timed_levels(&b->m, t, b->between, now);
-    for (int k = 0; quarter > 1 && k < 2 * N_TIMED; k += 2) {
+    curved_levels(&b->m, t, b->between, now);
+    for (int k = 0; quarter > 1 && k < 2 * N_CURVED; k += 2) {
       const vec bend = magnitude(now[k] - 2 * last[k] + older[k]);
       const vec room = 0.2 * magnitude(last[k + 1]) + keep(first.found, 0.2 * magnitude(now[k] - older[k]));
       first.roughness = greater(keep(room > 0, bend / room), first.roughness);

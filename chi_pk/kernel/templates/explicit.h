@@ -24,20 +24,26 @@ static const double QUARTIC_WEIGHTS[] = {
     69997945. / 29380423,
 };
 
+OUT_OF_LINE void take_stages(const struct block *b, vec h, const vec *restrict x, vec *restrict k,
+                             vec *restrict between, vec *restrict trial, vec *restrict error) {
+  const i64 size = SIZE(b);
+  _Pragma("GCC unroll 8") for (int s = 1; s < STAGES; s++) {
+    vec *point = s == STAGES - 1 ? trial : between;
+    combine(x, h, TABLEAU[s], s, k, size, point);
+    rates(b, b->t + NODES[s] * h, point, k + s * size);
+  }
+  combine(0, h, ERROR_WEIGHTS, STAGES, k, size, error);
+}
+
 /* Fills b->trial and the stages, and returns the squared error over its tolerance. */
 static vec attempt_step(struct block *b, mask who, vec h) {
-  _Pragma("GCC unroll 8") for (int s = 1; s < STAGES; s++) {
-    vec *point = s == STAGES - 1 ? b->trial : b->between;
-    combine(b, b->x, h, TABLEAU[s], s, point);
-    rates(b, b->t + NODES[s] * h, point, b->k + s * SIZE(b));
-  }
-  combine(b, 0, h, ERROR_WEIGHTS, STAGES, b->scratch);
+  take_stages(b, h, b->x, b->k, b->between, b->trial, b->scratch);
   set_weights(b, b->trial);
   return squared_norm(b, b->scratch);
 }
 
 static void prepare_interpolation(struct block *b, vec h) {
-  combine(b, 0, h, QUARTIC_WEIGHTS, STAGES, b->extra);
+  combine(0, h, QUARTIC_WEIGHTS, STAGES, b->k, SIZE(b), b->extra);
 }
 
 /* Whether the step just tried is held back by a mode that has died away. The last two stages are

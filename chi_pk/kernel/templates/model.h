@@ -20,4 +20,8 @@ struct model {
 #define EACH_DIRECTION(m, d) for (i64 d = 1; d <= N_DIRECTIONS(m); d++)
 #define EACH_LAYER(m, d) for (i64 d = 0; d <= N_DIRECTIONS(m); d++) /* values too */
 #define EACH_STATE(i) _Pragma("GCC unroll 4") for (int i = 0; i < N; i++)
-#define MODEL_FUNCTION static inline void
+#if N <= 8
+#define MODEL_FUNCTION INLINE void
+#else
+#define MODEL_FUNCTION OUT_OF_LINE void
+#endif

@@ -6,18 +6,26 @@
 /* Sensitivities share the states' modes, so they seldom need to steer the step. */
 #define SENSITIVITY_SLACK 30
 
-OUT_OF_LINE void rates(const struct block *b, vec t, const vec *restrict x, vec *restrict out) {
+/* A small model's whole step fits in the registers, if nothing is called. */
+#if EXPLICIT && !SENSITIVITIES && N <= 8
+#define IN_REGISTERS INLINE
+#define EACH_OF(j, n) _Pragma("GCC unroll 8") for (i64 j = 0; j < (n); j++)
+#else
+#define IN_REGISTERS OUT_OF_LINE
+#define EACH_OF(j, n) for (i64 j = 0; j < (n); j++)
+#endif
+
+IN_REGISTERS void rates(const struct block *b, vec t, const vec *restrict x, vec *restrict out) {
   derivatives(&b->m, t, x, out);
 }
 
 /* out = start + h * the weighted sum of the first n stages. start may be null. */
-INLINE void combine(const struct block *b, const vec *restrict start, vec h, const double *weights,
-                    int n, vec *restrict out) {
-  const i64 size = SIZE(b);
-  const vec *restrict k = b->k;
-  for (i64 j = 0; j < size; j++) {
+INLINE void combine(const vec *start, vec h, const double *weights, int n, const vec *k, i64 size,
+                    vec *restrict out) {
+  EACH_OF(j, size) {
     vec sum = weights[0] * k[j];
-    _Pragma("GCC unroll 8") for (int s = 1; s < n; s++) sum += weights[s] * k[s * size + j];
+    _Pragma("GCC unroll 8") for (int s = 1; s < n; s++)
+      if (weights[s]) sum += weights[s] * k[s * size + j];
     out[j] = start ? start[j] + h * sum : h * sum;
   }
 }
@@ -27,7 +35,7 @@ INLINE void set_weights(struct block *b, const vec *restrict after) {
   const double rel_tol = b->job->rel_tol, given = b->job->abs_tol / rel_tol;
   const vec smallest_peak = 0.01 * amount_scale(b), *restrict x = b->x;
   vec *restrict weights = b->weights;
-  for (int i = 0; i < N; i++) {
+  EACH_OF(i, N) {
     const vec size = greater(magnitude(x[i]), magnitude(after[i]));
     const double share = given ? 0 : OBSERVED[i] ? OBSERVED_FLOOR : HIDDEN_FLOOR;
     const vec floor = given + share * greater(b->peak[i], smallest_peak);
@@ -42,7 +50,7 @@ INLINE void set_weights(struct block *b, const vec *restrict after) {
 
 INLINE vec squared_norm(const struct block *b, const vec *error) {
   vec sum = splat(0.);
-  for (i64 j = 0; j < SIZE(b); j++) sum += (error[j] * b->weights[j]) * (error[j] * b->weights[j]);
+  EACH_OF(j, SIZE(b)) sum += (error[j] * b->weights[j]) * (error[j] * b->weights[j]);
   return sum;
 }
 

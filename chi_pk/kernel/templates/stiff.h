@@ -94,11 +94,11 @@ static vec attempt_step(struct block *b, mask who, vec h) {
   factorise(b, GAMMA * h);
   for (int s = 1; s < STAGES; s++) {
     vec *k = b->k + s * size;
-    combine(b, b->x, h, TABLEAU[s], s, b->between);
+    combine(b->x, h, TABLEAU[s], s, b->k, size, b->between);
     for (i64 j = 0; j < size; j++) k[j] = k[j - size];
     who = solve_stage(b, who, b->t + NODES[s] * h, GAMMA * h, k);
   }
-  combine(b, 0, h, ERROR_WEIGHTS, STAGES, b->scratch);
+  combine(0, h, ERROR_WEIGHTS, STAGES, b->k, size, b->scratch);
   solve(b, b->scratch); /* The embedded method does not damp stiff modes, so filter its estimate. */
   set_weights(b, b->trial);
   return choose(who, CAUTION * CAUTION * squared_norm(b, b->scratch), splat(1e4));

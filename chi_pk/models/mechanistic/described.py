@@ -215,8 +215,11 @@ class DescribedModel(MechanisticModel):
     def _modelled_infusions(self) -> dict[str, set[int]]:
         states = list(enumerate(self._description.states.values()))
         return {
-            kind: {i for i, state in states if kind in state.modifiers}
-            for kind in ("rate", "duration")
+            kind: {i for i, state in states if statements & state.modifiers.keys()}
+            for kind, statements in {
+                "rate": {"rate"},
+                "duration": {"duration", "zero_order"},
+            }.items()
         }
 
     def _covariates(self) -> tuple[str, ...]:
