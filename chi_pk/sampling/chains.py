@@ -10,9 +10,9 @@ from chi_pk.arrays import Array
 from chi_pk.sampling.metric import Metric
 from chi_pk.sampling.trajectories import Density, Trajectories
 
-# An orbit of a standard normal turns back after π. A block a little longer than that usually
-# ends its trajectory, so little is spent on doublings that are then dropped.
-BLOCK_LENGTH = 4.8
+# An orbit of a standard normal turns back after π. A block longer than that usually ends its
+# trajectory, so little is spent on doublings that are then dropped. A draw moves by half a block.
+BLOCK_LENGTH = 4.5
 MAX_BLOCK_SIZE = 24
 
 
@@ -40,20 +40,20 @@ def run_chains(
     """Draw from each row of ``starts``. With ``target_accept`` the step size adapts to it."""
     n_chains, n = starts.shape
     metric, step_size, max_depth = tuning
-    size = min(max(round(BLOCK_LENGTH / step_size), 2), MAX_BLOCK_SIZE, 2**max_depth)
+    size = min(round(_steps_in_block(step_size)), MAX_BLOCK_SIZE, 2**max_depth)
     block_depth = math.ceil(math.log2(size))
-    trajectories = Trajectories(density, metric, starts, size, max_depth - block_depth, rng)
 
     # Every block is written to its chain's next place, and stays if its trajectory has finished.
     # Chains that are ahead write to one spare place.
-    draws = np.empty((n_chains, n_draws + 1, n + 2))
-    records = np.empty((n_chains, n_draws + 1, 5))
+    draws = np.empty((n_chains, n_draws + 1, n))
+    records = np.empty((n_chains, n_draws + 1, 7))
     chains, counts = np.arange(n_chains), np.zeros(n_chains, dtype=np.int64)
     done, log_steps = 0, [math.log(step_size)]
     with np.errstate(all="ignore"):
+        trajectories = Trajectories(density, metric, starts, size, max_depth - block_depth, rng)
         while done < n_draws:
             block = trajectories.advance(step_size)
-            draws[chains, counts] = block.draw
+            draws[chains, counts] = block.position
             records[chains, counts] = np.array(block[2:]).T
             np.minimum(counts + block.finished, n_draws, out=counts)
             if counts.min() > done:
@@ -66,15 +66,27 @@ def run_chains(
 
     draws = draws[:, :-1]
     for chain in draws:
-        chain[:, :n] = metric.colour(chain[:, :n])
-    diverging, n_blocks, depth, step_sizes, acceptance = np.moveaxis(records[:, :-1], 2, 0)
+        chain[:] = metric.colour(chain)
+    lp, energy, diverging, n_blocks, depth, step_sizes, acceptance = records[:, :-1].transpose(
+        2, 0, 1
+    )
     statistics = {
         "diverging": diverging.astype(bool),
         "tree_depth": depth.astype(np.int64) + block_depth,
-        "n_steps": n_blocks.astype(np.int64) * size,
+        "n_steps": n_blocks.astype(np.int64) * size - 1,
         "step_size": step_sizes,
         "acceptance_rate": acceptance,
-        "energy": draws[..., n + 1].copy(),
-        "lp": draws[..., n].copy(),
+        "energy": energy,
+        "lp": lp,
     }
-    return Chains(draws[..., :n], statistics, math.exp(np.mean(log_steps[len(log_steps) // 3 :])))
+    return Chains(draws, statistics, math.exp(np.mean(log_steps[len(log_steps) // 3 :])))
+
+
+def whole_step(step_size: float) -> float:
+    """The largest step size up to this one that divides a block's length."""
+    return 2 * math.sin(BLOCK_LENGTH / math.ceil(_steps_in_block(step_size)) / 2)
+
+
+def _steps_in_block(step_size: float) -> float:
+    # A step turns a standard normal's orbit by the angle whose chord is the step size.
+    return BLOCK_LENGTH / (2 * math.asin(min(step_size / 2, 1)))

@@ -38,7 +38,7 @@ class NUTS:
             length.
     """
 
-    target_accept: float = 0.8
+    target_accept: float = 0.85
     max_tree_depth: int = 10
     n_warmup: int = 0
 

@@ -9,8 +9,7 @@ from chi_pk.densities.search import SearchDensity
 from chi_pk.densities.unconstrained import Unconstrained
 
 # Near either end the pure form is as good, and is quicker to evaluate.
-SNAP = 0.2
-NECK = 1.5  # posterior standard deviations of log σ below its mean
+SNAP = 0.07
 
 
 class FreeTarget:
@@ -35,8 +34,9 @@ class FreeTarget:
         """Centre each dimension as far as the data, and not the population, pin its individuals.
 
         If the data leave a share s of the population's variance σ² to an individual, the width of
-        the coordinate with the weight 1 - s does not change with σ, so there is no funnel. The
-        share is taken where σ is small, because that is where a funnel would have its neck.
+        the coordinate with the weight 1 - s does not change with σ, so there is no funnel. An
+        uncertain σ lowers the weight, because the funnel's neck is then within reach. The weight's
+        odds are sharpened, because a nearly pure form mixes faster than a half-centred one.
         """
         _, bottom, gaussian = self.free.layout
         if not gaussian.any():
@@ -49,8 +49,8 @@ class FreeTarget:
         spread = (links - links.mean(axis=1, keepdims=True)).var(axis=0) * n_ids / max(n_ids - 1, 1)
         log_scales = np.log(scales).mean(axis=1)
         share = np.clip(spread.mean(axis=0) / np.exp(2 * log_scales.mean(axis=0)), 1e-6, 1)
-        information = (1 / share - 1) * np.exp(-2 * NECK * log_scales.std(axis=0))
-        weights = information / (1 + information)
+        odds = ((1 / share - 1) * np.exp(-2 * log_scales.var(axis=0))) ** 1.6
+        weights = odds / (1 + odds)
         weights = np.where(np.abs(weights - 0.5) > 0.5 - SNAP, weights.round(), weights)
         return self.recentred(draws, np.where(np.isfinite(weights), weights, self.free.weights))
 

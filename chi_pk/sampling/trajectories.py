@@ -11,8 +11,12 @@ stopping rule is a function of a subtree alone, so all points of a trajectory wo
 with the same probability. The choice among them then leaves their weights exp(-H) invariant.
 
 Positions ``y`` are whitened by the metric. ``v`` is the displacement from one point to the next,
-which is the step size times the momentum half way. An *edge* of a stretch of trajectory is that
+which stands for the momentum half way. An *edge* of a stretch of trajectory is that
 half-way position with the ``v`` that points outwards.
+
+On a standard normal, leapfrog steps of size ε conserve y² + v² / (ε² (1 - ε²/4)) exactly. Momenta
+are drawn and weighed on that scale, not on ε. Any scale is valid, and with this one only the
+posterior's departure from a standard normal costs energy, so steps can be longer.
 """
 
 from collections.abc import Callable
@@ -27,7 +31,7 @@ Density: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 DIVERGENT_ENERGY = 1000.0
 # Each trajectory scales the step size by up to this share, so that no orbit resonates with it.
-JITTER = 0.2
+JITTER = 0.1
 # The ends of a block that has gone full circle move apart again, which hides its U-turn. It shows
 # in the squared ratio of the distance between the ends to the length of the path.
 COILED = 0.1
@@ -37,7 +41,9 @@ class Block(NamedTuple):
     """What one block did to each chain. The draw and its statistics count where it ``finished``."""
 
     finished: Mask
-    draw: Array  # (n_chains, n + 2): the whitened position, the log-density and the energy
+    position: Array  # (n_chains, n), whitened
+    log_density: Array
+    energy: Array
     diverging: Mask
     n_blocks: Indices
     depth: Indices  # doublings beyond the first block
@@ -60,7 +66,7 @@ class Trajectories:
         n_chains, n = starts.shape
         self._density, self._metric, self._rng = density, metric, rng
         self._block_size, self._max_doublings = block_size, max_doublings
-        self._chains = np.arange(n_chains)
+        self._chains, self._n = np.arange(n_chains), n
 
         # Slot j holds the j-th point of a block and the displacement that led to it.
         self._slots = np.zeros((block_size + 1, 2, n_chains, n))
@@ -79,7 +85,11 @@ class Trajectories:
         self._fresh = np.ones(n_chains, dtype=bool)
         self._step_size = np.ones(n_chains)
         self._start_energy = np.zeros(n_chains)
-        self._draw = np.column_stack([metric.whiten(starts), np.zeros((n_chains, 2))])
+        # A point is a row of its whitened position and gradient, log-density and energy.
+        values, gradients = density(starts)
+        self._draw = np.column_stack(
+            [metric.whiten(starts), metric.pull(gradients), values, -values]
+        )
         self._weight = np.zeros(n_chains)
         self._depth = np.zeros(n_chains, dtype=np.int64)
         self._n_blocks = np.zeros(n_chains, dtype=np.int64)
@@ -89,10 +99,6 @@ class Trajectories:
         self._edges = np.zeros((max_doublings + 1, 2, n_chains, n))
         self._next = np.zeros((2, n_chains, n))
         self._opens, self._closes = _edge_tables(max_doublings)
-
-    def positions(self) -> Array:
-        """Each chain's latest point. It is a draw where the chain has just finished."""
-        return self._metric.colour(self._draw[:, :-2])
 
     def advance(self, step_size: "float | Array") -> Block:
         """Add a block to every chain. ``step_size`` serves the trajectories that start with it."""
@@ -104,11 +110,13 @@ class Trajectories:
             fresh, step_size * (1 - JITTER + 2 * JITTER * for_step), self._step_size
         )
         turn = fresh * (for_turn * size + 1).astype(np.int64)
-        inner, outer = self._leapfrog(turn)
+        squared = step_size**2
+        variance = squared * np.maximum(1 - 0.25 * squared, 0.5)
+        inner, outer = self._leapfrog(turn, squared[:, None], np.sqrt(variance)[:, None])
 
         momenta = self._slots[:-1, 1] + 0.5 * self._kicks
         speeds = np.vecdot(momenta, momenta)
-        energy = speeds * (0.5 / step_size**2) - self._log_density
+        energy = speeds * (0.5 / variance) - self._log_density
         np.copyto(self._start_energy, energy[0], where=fresh)
         gain = self._start_energy - energy
         diverging = ~(gain.min(axis=0) > -DIVERGENT_ENERGY)
@@ -127,7 +135,8 @@ class Trajectories:
         )
         slot = ring[(cumulative[:-1] <= level).sum(axis=0), chains]
         offer = np.empty_like(self._draw)
-        offer[:, :-2] = self._slots[slot, 0, chains]
+        offer[:, : self._n] = self._slots[slot, 0, chains]
+        np.divide(self._kicks[slot, chains], squared[:, None], out=offer[:, self._n : -2])
         offer[:, -2] = self._log_density[slot, chains]
         offer[:, -1] = energy[slot, chains]
 
@@ -156,25 +165,31 @@ class Trajectories:
             np.copyto(far, outer, where=backwards)
             self._next[0] += 0.5 * self._next[1]
         self._fresh = finished
-        return Block(
-            finished, self._draw, diverging, self._n_blocks, self._depth, step_size, acceptance
-        )
+        draw = self._draw[:, : self._n], self._draw[:, -2], self._draw[:, -1]
+        return Block(finished, *draw, diverging, self._n_blocks, self._depth, step_size, acceptance)
 
-    def _leapfrog(self, turn: Indices) -> tuple[Array, Array]:
+    def _leapfrog(self, turn: Indices, squared: Array, speed: Array) -> tuple[Array, Array]:
         """Fill the slots, and return the block's inner and outer edge."""
         slots, fresh = self._slots, self._fresh[:, None]
         density, colour, pull = self._density, self._metric.colour, self._metric.pull
-        step_size = self._step_size[:, None]
-        squared = step_size**2
-        slots[0, 0] = self._draw[:, :-2]
-        np.multiply(self._rng.standard_normal(slots.shape[2:]), step_size, out=slots[0, 1])
-        np.copyto(slots[0], self._next, where=~fresh)
+        n, log_density = self._n, self._log_density
+        slots[0, 0] = self._draw[:, :n]
+        np.multiply(self._rng.standard_normal(slots.shape[2:]), speed, out=slots[0, 1])
+        # A trajectory's start has been evaluated before.
+        log_density[0], force = self._draw[:, -2], self._draw[:, n:-2].copy()
+        later = np.flatnonzero(~self._fresh)
+        if len(later):
+            slots[0][:, later] = self._next[:, later]
+            log_density[0, later], gradient = density(colour(slots[0, 0, later]))
+            force[later] = pull(gradient)
 
         turns = self._turns_after[:, turn]
         backwards = np.empty_like(self._next)
         for j, (y, v, kick, following, next_y, next_v) in enumerate(self._steps):
-            self._log_density[j], gradient = density(colour(y))
-            np.multiply(pull(gradient), squared, out=kick)
+            if j > 0:
+                log_density[j], gradient = density(colour(y))
+                force = pull(gradient)
+            np.multiply(force, squared, out=kick)
             if j == 0:
                 v -= 0.5 * fresh * kick
                 np.subtract(y, v, out=backwards[0])

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
-from chi_pk.sampling.chains import Tuning, run_chains
+from chi_pk.sampling.chains import Tuning, run_chains, whole_step
 from chi_pk.sampling.diagnostics import plain_rhat
 from chi_pk.sampling.metric import Factors, Metric, fit_factors, fit_scales
 from chi_pk.sampling.trajectories import Density, Trajectories
@@ -71,7 +71,8 @@ def warm_up(
                 accept,
             )
             if enough:
-                return target, WarmStart(Tuning(metric, step_size, max_tree_depth), draws[:, -1])
+                tuning = Tuning(metric, whole_step(step_size), max_tree_depth)
+                return target, WarmStart(tuning, draws[:, -1])
             n_windows, n_draws = n_windows + 1, n_draws + draws.shape[1]
             # Divergences show a region that needs smaller steps than the average one.
             caution = min(10 * statistics["diverging"].mean(), 0.15) if n_windows > 1 else 0
@@ -99,7 +100,7 @@ def _descend(
         for i in range(DESCENT_DRAWS):
             block = trajectories.advance(step_sizes)
             step_sizes = step_sizes * np.exp(1.5 * (block.acceptance - 0.7) - block.diverging)
-            draws[:, i], values[:, i] = trajectories.positions(), block.draw[:, -2]
+            draws[:, i], values[:, i] = block.position * scale, block.log_density
         advance_bar(DESCENT_DRAWS)
         positions = draws[:, -1].copy()
         previous, level = level, np.median(values[:, DESCENT_DRAWS // 2 :])

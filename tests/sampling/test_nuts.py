@@ -95,7 +95,7 @@ def test_the_controller_labels_eta_and_sample_gives_psi():
     eta, psi = controller.run(20), sample(schools(1.0, centered=False), 20, 2, seed=3)
     mean, sd, _ = eta.values()
     assert dict(eta.sizes) == {"chain": 2, "draw": 20, "individual": 8}
-    assert (eta["level"].attrs, psi["level"].attrs) == ({"holds": "eta"}, {})
+    assert (eta["level"].attrs, psi["level"].attrs) == ({"holds": "eta"}, {"holds": "psi"})
     xr.testing.assert_allclose(psi["level"], mean + sd * eta["level"])
 
 
