@@ -113,7 +113,11 @@ class Cells:
     def renamed(self, theirs: Mapping[str, str]) -> "Cells":
         """Give columns our names, which displace any that the table has. Theirs still work."""
         moved = {ours: self[their] for ours, their in theirs.items()}
-        gone = {*theirs, *theirs.values()}
+        # As in NONMEM, one column may say both where doses go and what was measured.
+        gone = {
+            *theirs,
+            *(their for ours, their in theirs.items() if {ours, their} != {"CMT", "DVID"}),
+        }
         return replace(
             self,
             columns=moved | {name: a for name, a in self.columns.items() if name not in gone},
@@ -137,7 +141,7 @@ class Cells:
             codes, cells = pd.factorize(self[name])
         except TypeError:
             raise ValueError(f"{self.source}: each cell of {name} must hold one value.") from None
-        return codes, [*pd.Index(cells, dtype=cells.dtype).tolist(), ""]
+        return codes, [*cells.tolist(), ""]
 
     def mapped(self, name: str, read: Callable[[Any], Any], dtype: Any = None) -> Any:
         """``read`` of each row's cell, called once for each distinct cell."""
@@ -194,11 +198,11 @@ class Cells:
         return shown(None if pd.isna(cell) is True else cell)
 
 
-def arrays_of(frame: Any) -> list[Any]:
-    """A copy of each column: a NumPy array if it holds plain numbers, else one of pandas."""
+def arrays_of(frame: Any, copy: bool = True) -> list[Any]:
+    """Each column: a NumPy array if it holds plain numbers, else one of pandas."""
     return [
         (
-            column.to_numpy(copy=True)
+            column.to_numpy(copy=copy)
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubO"
             else column.array.copy()
         )

@@ -24,6 +24,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _LAST_YEAR_OF_2000S = 50  # for two-digit years, as in NONMEM
+_MAX_HOURS = 1e6
 HOUR, DAY = 3600, 86400
 
 
@@ -43,6 +44,7 @@ def read_times(cells: Cells) -> Times:
         cells.refuse(np.isnan(values), "TIME", "Every row needs a time.")
         if not dates:
             return Times(values)
+        cells.refuse(np.abs(values) > _MAX_HOURS, "TIME", "That is no time of day.")
         seconds, days = values * HOUR, np.full(len(cells), np.nan)
     else:
         seconds, days = cells.mapped("TIME", lambda cell: _clock(cell, cells.decimal), float).T

@@ -23,7 +23,7 @@ def time_after_dose(time: Array, opens: Mask, dosed: Indices, doses: NDArray[np.
     """
     opens = opens.copy()
     opens[dosed[doses["steady"] == 1]] = True  # It cancels pending doses.
-    period = np.cumsum(opens)
+    period = np.cumsum(opens, dtype=np.int64)
     last = np.full(len(time), -np.inf)
     last[dosed] = time[dosed]
 

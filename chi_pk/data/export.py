@@ -14,7 +14,7 @@ def write_csv(frame: "pd.DataFrame", path: "str | os.PathLike[str]", index: bool
     """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     frame = frame.reset_index(allow_duplicates=True) if index else frame.copy()
     for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind == "O":
+        if dtype.kind in "OU":
             frame.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
     header = [_as_text(str(name)) for name in frame.columns]
     # Quotes keep a semicolon or tab from starting a new cell where that is the separator.

@@ -30,9 +30,7 @@ def read_file(
     elif start == b"HEADER RECORD*******":
         frame = _load(_transport_frame, path, "SAS transport")
     else:
-        # Bytes that are not UTF-8 do no harm in a title or note, and are refused in an ID.
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        return read_text(text, str(path), theirs, decimal)
+        return read_text(path.read_bytes(), str(path), theirs, decimal)
     return replace(Cells.of_frame(frame, str(path), from_file=True), decimal=decimal or ".")
 
 
@@ -65,9 +63,9 @@ def _read_workbook(
     return read_text(texts[choices[0]], f"{path}, sheet {choices[0]!r}", theirs, decimal)
 
 
-def _sheets_as_text(path: Path) -> dict[str, str]:
+def _sheets_as_text(path: Path) -> dict[str, bytes]:
     """Each sheet as CSV, so that titles, comments and typed numbers are read as in any file."""
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped]
 
     data, texts = path.read_bytes(), {}
     stored, typed = (
@@ -85,7 +83,7 @@ def _sheets_as_text(path: Path) -> dict[str, str]:
         csv.writer(text, lineterminator="\n").writerows(
             row + [""] * (width - len(row)) for row in rows
         )
-        texts[values.title] = text.getvalue()
+        texts[values.title] = text.getvalue().encode()
     return texts
 
 

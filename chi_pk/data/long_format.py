@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, Indices, Mask
-from chi_pk.data.cells import Cells, arrays_of, key_of, listed
+from chi_pk.data.cells import EVENT_COLUMNS, Cells, arrays_of, key_of, listed
 from chi_pk.data.protocol import BOLUS_DURATION
 from chi_pk.data.schedule import DOSE, OTHER, SAMPLE
 from chi_pk.data.subjects import id_text
@@ -59,7 +59,7 @@ class LongFormat:
             only = len(outputs) == len(self._observables) == 1
             observables = dict(zip(outputs, self._observables if only else outputs, strict=True))
         firsts = np.unique(self._subjects, return_index=True)[1][-len(self.ids) :]
-        parts = [(firsts, {"EVID": OTHER})]
+        parts: list[tuple[Indices, dict[str, Any]]] = [(firsts, {"EVID": OTHER})]
         for number, output in enumerate(outputs, 1):
             chosen = self._rows_of(output, observables, "output_observable_dict")
             rows, times, values = self._timed(self._keys.value, chosen)
@@ -75,7 +75,12 @@ class LongFormat:
         rows, subjects = rows[order], self._subjects[rows[order]]
         columns = {"ID": np.array(self.ids, dtype=object)[subjects]}
         columns |= {n: joined(n)[order] for n in ("TIME", "EVID", "AMT", "DUR", "DV", "DVID")}
-        columns |= {key_of(name): values[subjects] for name, values in covariates.items()}
+        for name, values in covariates.items():
+            if key_of(name) in EVENT_COLUMNS:
+                raise ValueError(
+                    f"The covariate {name} has an event table's column name. Rename it."
+                )
+            columns[key_of(name)] = values[subjects]
         return EventTable(Cells("The data", columns, rows + 1, index=self._cells.index[rows]))
 
     def covariate(self, name: str, observables: Mapping[str, Any]) -> Array:

@@ -5,6 +5,8 @@ import re
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 NO_VALUE = ("", ".", "NA")
 _ALSO_NO_NUMBER = {"", ".", "NA", "N/A", "NAN", "NULL"}
 _PLAIN = re.compile(r"[-+]?(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?|[iI]nf)")
@@ -20,7 +22,7 @@ def number_of(cell: Any, decimal: str | None) -> float | None:
     """
     if isinstance(cell, Real) and not isinstance(cell, int):
         return float(cell)
-    text = str(int(cell) if isinstance(cell, bool) else cell).strip().replace("−", "-")
+    text = str(int(cell) if isinstance(cell, bool | np.bool_) else cell).strip().replace("−", "-")
     if _PLAIN.fullmatch(text):
         if (decimal is None or decimal not in text) and is_ambiguous(text):
             return None
@@ -43,15 +45,20 @@ def label_of(cell: Any) -> str:
     return "" if text in NO_VALUE else text
 
 
-def decimal_mark(text: str, separator: str) -> str | None:
+def decimal_mark(data: bytes, separator: str) -> str | None:
     """The decimal mark that a table's numbers prove, or else its separator implies."""
-    edge = '"' if separator == "," else rf'\s"{separator}'
 
     def is_used(mark: str) -> bool:
+        edge = '"' if separator == mark else rf'\s"{separator}'
         number = rf"(?!{_EITHER}[{edge}])[-+]?[0-9]*[{mark}][0-9]+(?:[eE][-+]?[0-9]+)?"
-        return mark in text and bool(re.search(rf"[{edge}][<>]?{number}[{edge}]", text))
+        cell = rf"[{edge}][<>]?{number}[{edge}]"
+        # Looking for one byte is quick, and spares most files the search.
+        hint = '"' if separator == mark else mark
+        return hint.encode() in data and bool(re.search(cell.encode(), data))
 
     if is_used(","):
-        return None if is_used(".") else ","
+        if not is_used("."):
+            return ","
+        return "." if separator == "," else None
     # Semicolons are written where the comma is decimal, and there a point groups thousands.
     return "," if separator == ";" and not is_used(".") else "."

@@ -9,7 +9,7 @@ import numpy as np
 
 from chi_pk.arrays import Array, Mask
 from chi_pk.data.cells import ZERO_IF_EMPTY, Cells, key_of
-from chi_pk.data.numerals import label_of
+from chi_pk.data.numerals import label_of, number_of
 from chi_pk.syntax import parse_expression
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -101,23 +101,21 @@ def _column(name: str, cells: Cells) -> tuple[Array, Mask | None]:
 def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr, cells: Cells, used: Mask) -> Any:
     if not isinstance(operator, ast.Eq | ast.NotEq):
         return _OPERATORS[type(operator)](_value(left, cells, used), _value(right, cells, used))
-    sides = left, right
-    if any(isinstance(side, ast.Constant) and isinstance(side.value, str) for side in sides):
-        equal = _labels(left, cells) == _labels(right, cells)
-    else:  # A cell of text equals no number.
-        a, b = (
-            _column(side.id, cells)[0] if isinstance(side, ast.Name) else _value(side, cells, used)
-            for side in sides
-        )
-        equal = a == b
-        if isinstance(left, ast.Name) and isinstance(right, ast.Name):
-            equal |= _labels(left, cells) == _labels(right, cells)
+    match left, right:
+        case (ast.Name(id=name), ast.Constant(value=str(text))) | (
+            ast.Constant(value=str(text)),
+            ast.Name(id=name),
+        ):
+            # A column of 007 and 008 was read as numbers.
+            label, number = label_of(text), number_of(text, ".")
+            equal = cells.mapped(key_of(name), lambda c: label_of(c) == label or c == number)
+        case _:  # A cell of text equals no number.
+            a, b = (
+                _column(x.id, cells)[0] if isinstance(x, ast.Name) else _value(x, cells, used)
+                for x in (left, right)
+            )
+            equal = a == b
+            if isinstance(left, ast.Name) and isinstance(right, ast.Name):
+                a, b = (cells.mapped(key_of(x.id), label_of, object) for x in (left, right))
+                equal |= a == b
     return equal == isinstance(operator, ast.Eq)
-
-
-def _labels(node: ast.expr, cells: Cells) -> Any:
-    if isinstance(node, ast.Constant):
-        return label_of(node.value)
-    if isinstance(node, ast.Name):
-        return cells.mapped(key_of(node.id), label_of, object)
-    raise ValueError("text can only be compared with a column, by == or !=")

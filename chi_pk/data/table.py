@@ -120,7 +120,7 @@ class EventTable:
             return np.nan_to_num(values)
         # An occasion's own values come before those of the subject's other occasions.
         if np.isnan(values).any():
-            for groups in (np.cumsum(self._opens), self._subjects):
+            for groups in (np.cumsum(self._opens, dtype=np.int64), self._subjects):
                 values = filled(values, groups, self._locf)
             advice = "This subject has no value on any row. Give one, or leave the subject out."
             self._cells.refuse(self._by_row(np.isnan(values)), name, advice)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,11 +14,14 @@ from chi_pk.data.cells import DATE_COLUMNS, EVENT_COLUMNS, Cells, arrays_of, key
 from chi_pk.data.numerals import NO_VALUE, decimal_mark
 
 MAX_COLUMNS = 20_000
-MAX_PREAMBLE = 100_000  # characters above the header
+MAX_PREAMBLE = 100_000  # bytes above the header
 _SEPARATORS = ",;\t| "
 # A spreadsheet's error value is a bad cell, and a spreadsheet quotes a comment that has a comma.
-_COMMENT = r' *#(?!N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!).*|"#.*"[,;\t ]*'
-_NO_DATA = re.compile(rf'\n(?![0-9])(?:[,;\t|" ]*|{_COMMENT})(?=\n)')
+_COMMENT = r' *#(?!N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!).*|"#(?:[^"\n]|"")*"[,;\t ]*'
+_NO_DATA, _NO_DATA_OR_C = (
+    re.compile(rf'\n(?![0-9])(?:[,;\t|" ]*|{comment})(?=\n)'.encode())
+    for comment in (_COMMENT, _COMMENT + "| *C.*")
+)
 
 
 class Header(NamedTuple):
@@ -26,22 +30,25 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def find_header(text: str, theirs: Mapping[str, str]) -> Header | None:
+def find_header(data: bytes, theirs: Mapping[str, str]) -> Header | None:
     """The line that looks most like the header. A title or comment may mention TIME too."""
     time, known = theirs.get("TIME", "TIME"), EVENT_COLUMNS | set(theirs.values())
-    lines = text[:MAX_PREAMBLE].split("\n")
+    lines = _start_of(data).split("\n")
     best, best_score = None, None
     for number, line in enumerate(lines):
         if time not in line.upper():
             continue
         commented = line.lstrip('" ').startswith("#")
-        below = next((row for row in lines[number + 1 :] if not _NO_DATA.match(f"\n{row}\n")), "")
+        below = next(filter(_holds_data, lines[number + 1 :]), "")
         for separator in _SEPARATORS:
             names = [key_of(cell) for cell in _split(line, separator)]
+            cells = _split(below, separator)
+            if names[0] == "#" and len(cells) == len(names) - 1:
+                del names[0]  # It marks the line, and heads no column.
             names[0] = names[0] if names[0] in known else names[0].lstrip("# ")
             if time not in names:
                 continue
-            under_time = "".join(_split(below, separator)[names.index(time) :][:1])
+            under_time = "".join(cells[names.index(time) :][:1])
             n_known = len(known.intersection(names))
             score = (
                 n_known > 1,
@@ -55,36 +62,41 @@ def find_header(text: str, theirs: Mapping[str, str]) -> Header | None:
     return best
 
 
-def read_text(text: str, source: str, theirs: Mapping[str, str], decimal: str | None) -> Cells:
-    """The cells below the header. Rows are numbered as the lines of the text."""
-    if "\0" in text:
+def read_text(data: bytes, source: str, theirs: Mapping[str, str], decimal: str | None) -> Cells:
+    """The cells below the header of UTF-8 text. Rows are numbered as its lines."""
+    if b"\0" in data:
         raise ValueError(f"{source} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.")
-    header = find_header(text, theirs)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data if data.endswith(b"\n") else data + b"\n"
+    header = find_header(data, theirs)
     if header is None:
-        time = theirs.get("TIME", "TIME")
-        start = f"It starts with {text.lstrip()[:80]!r}" if text.strip() else "It is empty"
+        time, text = theirs.get("TIME", "TIME"), _start_of(data).strip()
+        start = f"It starts with {text[:80]!r}" if text else "It is empty"
         raise ValueError(
             f"{source} has no header with a column {time}. {start}. If that column goes by "
             "another name, read the table with columns={'TIME': 'that name'}."
         )
-    body, rows = _data_lines(text, header.line)
+    body, gaps = _data_lines(data, header)
+    counts = _cell_counts(body, header.separator)
+    rows = np.arange(len(counts)) + header.line + 2
+    if len(gaps):
+        rows += np.searchsorted(gaps, np.arange(len(counts)), side="right")
     if not len(rows):
         raise ValueError(f"{source} has no rows below its header.")
     decimal = decimal or decimal_mark(body, header.separator)
     labels = {theirs.get(name, name) for name in ("ID", *DATE_COLUMNS)}
-    frame = _parse(body, header, rows, source, labels, decimal)
+    frame = _parse(body, header, rows, counts, source, labels, decimal)
     if len(frame) != len(rows):
         rows = _rows_with_line_breaks(frame, header, rows, source)
     n_named = len(header.names)
     surplus = frame.iloc[:, n_named:].notna().any(axis=1).to_numpy()
-    if header.names[0] == "C" and surplus.any():
-        surplus = surplus & ~frame[0].astype(str).str.startswith("C").to_numpy(bool)
     if surplus.any():
         raise ValueError(
             f"{source}, row {rows[surplus.argmax()]}: there are more cells than the header's "
             f"{n_named}. Name every column, and quote any cell that holds {header.separator!r}."
         )
-    arrays = arrays_of(frame.iloc[:, :n_named])
+    arrays = arrays_of(frame.iloc[:, :n_named], copy=False)
     return Cells.of(source, header.names, arrays, rows, decimal=decimal, from_file=True)
 
 
@@ -93,24 +105,40 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True)) or [""]
 
 
-def _data_lines(text: str, header_line: int) -> tuple[str, Indices]:
-    """The lines that hold data, between line breaks, and their numbers from 1."""
-    start = sum(len(line) + 1 for line in text[:MAX_PREAMBLE].split("\n")[:header_line])
-    start = text.find("\n", start)
-    pieces = _NO_DATA.split(text[start:] + "\n" if start >= 0 else "\n")
-    counts = [piece.count("\n") for piece in pieces]
-    counts[-1] -= 1
-    skipped = np.repeat(np.arange(len(pieces)), counts)
-    return "".join(pieces), np.arange(len(skipped)) + skipped + header_line + 2
+def _start_of(data: bytes) -> str:
+    # Bytes that are not UTF-8 do no harm in a title or note, and are refused in an ID.
+    return data[:MAX_PREAMBLE].decode("utf-8-sig", errors="replace")
+
+
+def _holds_data(line: str) -> bool:
+    return not _NO_DATA.match(f"\n{line}\n".encode())
+
+
+def _data_lines(data: bytes, header: Header) -> tuple[bytes, Indices]:
+    """The lines that hold data, and for each other line how many of them lie above it."""
+    start = -1
+    for _ in range(header.line + 1):
+        start = data.index(b"\n", start + 1)
+    pieces = []
+    for gap in (_NO_DATA_OR_C if header.names[0] == "C" else _NO_DATA).finditer(data, start):
+        pieces.append(data[start + 1 : gap.start() + 1])
+        start = gap.end()
+    gaps = np.cumsum([piece.count(b"\n") for piece in pieces], dtype=np.int64)
+    return b"".join([*pieces, data[start + 1 :]]), gaps
 
 
 def _parse(
-    body: str, header: Header, rows: Indices, source: str, labels: set[str], decimal: str | None
+    data: bytes,
+    header: Header,
+    rows: Indices,
+    counts: Indices,
+    source: str,
+    labels: set[str],
+    decimal: str | None,
 ) -> Any:
     import pandas as pd
 
-    data, spaced = body[1:].encode(), header.separator == " "
-    counts = _cell_counts(data, header.separator)
+    spaced = header.separator == " "
     if spaced and (short := counts < len(header.names)).any():
         raise ValueError(
             f"{source}, row {rows[short.argmax()]}: there are fewer cells than the header's "
@@ -122,19 +150,19 @@ def _parse(
     # As numbers, the IDs 001 and 1 would merge.
     as_text = [i for i, name in enumerate(header.names) if name in labels or decimal is None]
     try:
-        return pd.read_csv(
-            io.BytesIO(data),
-            sep=r"\s+" if spaced else header.separator,
-            names=range(width),
-            dtype=dict.fromkeys(as_text, object),
-            na_values=NO_VALUE,
-            keep_default_na=False,
-            skipinitialspace=True,
-            decimal=decimal or ".",
-            low_memory=False,
-            # The quick parser reads 17 digits, and counts leading zeros among them.
-            float_precision="round_trip" if f"{decimal}00000" in body else None,
-        )
+        # A column that mixes numbers and text is read cell by cell when it is used.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(
+                io.BytesIO(data),
+                sep=r"\s+" if spaced else header.separator,
+                names=range(width),
+                dtype=dict.fromkeys(as_text, object),
+                na_values=NO_VALUE,
+                keep_default_na=False,
+                skipinitialspace=True,
+                decimal=decimal or ".",
+                encoding_errors="replace",
+            )
     except pd.errors.ParserError as error:
         unclosed = next((i for i, line in enumerate(data.split(b"\n")) if line.count(b'"') % 2), -1)
         if unclosed < 0:
@@ -144,14 +172,14 @@ def _parse(
 
 def _cell_counts(data: bytes, separator: str) -> Indices:
     """The most cells that each line can have. pandas would pad or cut lines without a word."""
+    if separator != " ":
+        others = bytes(set(range(256)) - {ord(separator), ord("\n")})
+        marks = np.frombuffer(data.translate(None, others), np.uint8)
+        return np.diff(np.flatnonzero(marks == ord("\n")), prepend=-1)
     codes = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(codes == ord("\n"))
-    if separator == " ":
-        blank = codes <= ord(" ")
-        marks = np.flatnonzero(~blank[:-1] & blank[1:])
-    else:
-        marks = np.flatnonzero(codes == ord(separator))
-    return np.diff(np.searchsorted(marks, ends), prepend=0) + (separator != " ")
+    blank = codes <= ord(" ")
+    cell_ends = np.flatnonzero(~blank[:-1] & blank[1:])
+    return np.diff(np.searchsorted(cell_ends, np.flatnonzero(codes == ord("\n"))), prepend=0)
 
 
 def _rows_with_line_breaks(frame: Any, header: Header, lines: Indices, source: str) -> Indices:

@@ -61,14 +61,6 @@ def with_full_names(by_name: Any, names: Sequence[str]) -> dict[Any, Any]:
     return {full(key): value for key, value in given.items()}
 
 
-class _Places(list[int]):
-    """Dimensions that stand in for a range, though they need not be consecutive."""
-
-    @property
-    def start(self) -> int:
-        return self[0]
-
-
 class ScatteredPopulationModel(ComposedPopulationModel):
     """Composed submodels whose dimensions are not side by side.
 
@@ -105,8 +97,7 @@ class ScatteredPopulationModel(ComposedPopulationModel):
         n_terms, offset = len(plan.terms), plan.n_dim
         super()._add_terms(plan, sources, columns)
         for term in plan.terms[n_terms:]:
-            places: Any = _Places(offset + self._places[dim - offset] for dim in term.dims)
-            term.dims = places
+            term.dims = [offset + self._places[dim - offset] for dim in term.dims]
 
     def _bottom(self, eta: ArrayLike) -> Array:
         bottom = super()._bottom(eta)

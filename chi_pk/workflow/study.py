@@ -84,17 +84,20 @@ class Study:
     def observations(self, submodels: Submodels) -> Observations:
         """The measured values, beside everything that happened to the subjects."""
         model = submodels.mechanistic
+        states, default = model._dose_targets()
         observations = self.table.observations(
-            *model._dose_targets(),
+            states,
+            default,
             model._covariates(),
             submodels.outputs,
-            modelled=model._modelled(),
+            modelled=model._modelled_infusions(),
             labels=self.output_labels,
         )
         if self.own_regimen and model.supports_dosing():
             return replace(observations, schedule=_under_own_regimen(observations.schedule, model))
-        if self.long_format is not None and len(observations.schedule.doses):
-            model.copy().set_dosing_regimen(1)  # As in chi, this refuses a model with no route.
+        has_route = getattr(model, "_dosed_state", 0) is not None
+        if self.long_format is not None and len(observations.schedule.doses) and not has_route:
+            raise ValueError("The data have doses. Say where they go, with set_administration.")
         return observations
 
     def likelihoods(self, submodels: Submodels) -> SubjectLikelihoods:
