@@ -60,8 +60,8 @@ def run_chains(
                 done += 1
                 advance_bar(1)
             if target_accept is not None:
-                gain = len(log_steps) ** -0.5
-                log_steps.append(log_steps[-1] + gain * (block.acceptance.mean() - target_accept))
+                change = _step_change(block.acceptance.mean(), target_accept, len(log_steps))
+                log_steps.append(log_steps[-1] + change)
                 step_size = math.exp(log_steps[-1])
 
     draws = draws[:, :-1]
@@ -80,6 +80,14 @@ def run_chains(
         "lp": lp,
     }
     return Chains(draws, statistics, math.exp(np.mean(log_steps[len(log_steps) // 3 :])))
+
+
+def _step_change(acceptance: float, target: float, n_blocks: int) -> float:
+    """What to add to the log of the step size."""
+    if n_blocks > 3:
+        return 1.5 * (acceptance - target) / math.sqrt(n_blocks)
+    # A new metric can be far off the last step size. Rejections go roughly with its square.
+    return 0.5 * math.log(min((1 - target) / max(1 - acceptance, 1e-9), 4))
 
 
 def whole_step(step_size: float) -> float:

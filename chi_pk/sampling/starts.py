@@ -13,6 +13,10 @@ from chi_pk.densities.unconstrained import Unconstrained
 # prior's median by one of these factors, and one point near the origin of the free coordinates.
 SPREADS = (1.0, 1.0, 0.5, 0.5, 0.25, 0.1)
 MAX_ROUNDS = 20
+CLIMBING_STEPS = 50
+# A chain that ends its climb this far below the best one is in a mode of no weight.
+NEGLIGIBLE = 8.0
+NARROWINGS = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 13])  # of log σ
 
 
 def find_starts(
@@ -20,8 +24,21 @@ def find_starts(
 ) -> Array:
     """``(n_chains, n)`` points of ``free`` at which the density and its gradient are finite."""
     standard = free.recentred(0.0)
-    top, bottom, gaussian = free.layout
-    starts, best = np.zeros((n_chains, free.n_parameters)), np.full(n_chains, -np.inf)
+    # All individuals start as the typical one. Far from it lie false modes, such as one
+    # individual's ka and ke changing places.
+    starts, values = _climb(standard, _best_draws(log_posterior, standard, n_chains, rng))
+    good = values > values.max() - NEGLIGIBLE
+    starts[~good] = starts[rng.choice(np.flatnonzero(good), np.sum(~good))]
+    with np.errstate(all="ignore"):
+        return standard.convert(_spread_out(standard, starts, rng), free)
+
+
+def _best_draws(
+    log_posterior: Any, standard: Unconstrained, n_chains: int, rng: np.random.Generator
+) -> Array:
+    top, bottom, gaussian = standard.layout
+    effects = bottom[:, gaussian].ravel()
+    starts, best = np.zeros((n_chains, standard.n_parameters)), np.full(n_chains, -np.inf)
     for _ in range(MAX_ROUNDS):
         drawn = log_posterior.sample_initial_parameters(len(SPREADS) * n_chains, rng)
         points = np.nan_to_num(standard.from_model(drawn), nan=0, posinf=0, neginf=0)
@@ -31,22 +48,59 @@ def find_starts(
         candidates.append(candidates[-1].copy())
         candidates[-1][:, top] = rng.uniform(-2, 2, (n_chains, len(top)))
         for candidate in candidates:
-            # Far from the typical individual lie false modes, such as ka and ke changing places.
-            candidate[:, bottom[:, gaussian]] = rng.normal(0, 0.3, (n_chains, *bottom.shape))[
-                ..., gaussian
-            ]
-            with np.errstate(all="ignore"):
-                candidate = standard.convert(candidate, free)
-            values = free.values_and_gradients(candidate)[0]
+            candidate[:, effects] = 0
+            values = standard.values_and_gradients(candidate)[0]
             better = values > best
             starts[better], best[better] = candidate[better], values[better]
         found = np.isfinite(best)
         if found.all():
             return starts
-    if found.any():
-        starts[~found] = starts[rng.choice(np.flatnonzero(found), np.sum(~found))]
+    if not found.any():
+        raise _no_start(log_posterior, drawn[:1])
+    return starts
+
+
+def _climb(standard: Unconstrained, starts: Array) -> tuple[Array, Array]:
+    """Move the population level uphill. Return each chain's best point and its value.
+
+    The steps follow only the gradient's signs (Rprop), so they cross plateaus and cliffs alike.
+    """
+    top = standard.layout.top
+    points = starts.copy()
+    best = np.full(len(starts), -np.inf)
+    signs, steps = np.zeros((len(starts), len(top))), np.full((len(starts), len(top)), 0.3)
+    for _ in range(CLIMBING_STEPS):
+        values, gradients = standard.values_and_gradients(points)
+        better, failed = values > best, values == -np.inf
+        starts[better], best[better] = points[better], values[better]
+        points[failed] = starts[failed]
+        slopes = np.sign(gradients[:, top])
+        overshot = (slopes * signs < 0) | failed[:, None]
+        steps *= np.where(overshot, 0.5, np.where(slopes * signs > 0, 1.2, 1))
+        signs = np.where(overshot, 0, slopes)
+        points[:, top] += signs * steps
+    return starts, best
+
+
+def _spread_out(standard: Unconstrained, starts: Array, rng: np.random.Generator) -> Array:
+    """Scatter the individuals, and narrow the population until the data can bear that."""
+    top, bottom, gaussian = standard.layout
+    effects = bottom[:, gaussian].ravel()
+    if len(effects) == 0:
         return starts
-    raise _no_start(log_posterior, drawn[:1])
+    # The coordinates that widen the population are found by trying each.
+    trials = np.tile(starts[0], (len(top) + 1, 1))
+    trials[np.arange(len(top)), top] -= 1
+    scales = np.array([standard.location_and_scale(row[None])[1][0][:, gaussian] for row in trials])
+    widths = top[(scales[:-1] < 0.99 * scales[-1]).all(axis=1).any(axis=1)]
+
+    candidates = np.tile(starts, (len(NARROWINGS), 1, 1))
+    candidates[..., effects] = rng.standard_normal((len(starts), len(effects)))
+    candidates[..., widths] -= NARROWINGS[:, None, None]
+    values = np.array([standard.values_and_gradients(candidate)[0] for candidate in candidates])
+    bearable = values > values.max(axis=0) - len(effects) / 2
+    widest = candidates[bearable.argmax(axis=0), np.arange(len(starts))]
+    return np.where(bearable.any(axis=0)[:, None], widest, starts)
 
 
 def _no_start(log_posterior: Any, point: Array) -> ValueError:

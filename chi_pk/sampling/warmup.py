@@ -13,7 +13,7 @@ from chi_pk.sampling.metric import Factors, Metric, fit_factors, fit_scales
 from chi_pk.sampling.trajectories import Density, Trajectories
 
 DESCENT_DRAWS = 8  # a round
-MAX_DESCENT_ROUNDS = 40
+MIN_DESCENT_ROUNDS, MAX_DESCENT_ROUNDS = 3, 40
 FIRST_WINDOW = 96  # draws of all chains together; each further window is twice as long
 MIN_WINDOW = 6  # draws a chain
 MIN_WINDOWS, MAX_WINDOWS = 3, 5
@@ -80,6 +80,8 @@ def warm_up(
             watched = np.dstack([np.delete(draws, target.blocks, axis=2), statistics["lp"]])
             settled = bool(np.max(plain_rhat(np.moveaxis(watched, 2, 0))) < SETTLED_RHAT)
             draws = draws[_sources(statistics["lp"], draws.shape[2], rng)]
+            if n_windows >= MIN_WINDOWS and not settled:
+                draws = draws[:, draws.shape[1] // 2 :]
 
 
 def _descend(
@@ -95,7 +97,7 @@ def _descend(
     step_sizes = np.full(n_chains, 0.3)
     level, positions = np.median(values), starts
     draws, values = np.empty((n_chains, DESCENT_DRAWS, n)), np.empty((n_chains, DESCENT_DRAWS))
-    for _ in range(MAX_DESCENT_ROUNDS):
+    for n_rounds in range(1, MAX_DESCENT_ROUNDS + 1):
         trajectories = Trajectories(density, Metric(Factors.diagonal(scale)), positions, 6, 0, rng)
         for i in range(DESCENT_DRAWS):
             block = trajectories.advance(step_sizes)
@@ -104,7 +106,8 @@ def _descend(
         advance_bar(DESCENT_DRAWS)
         positions = draws[:, -1].copy()
         previous, level = level, np.median(values[:, DESCENT_DRAWS // 2 :])
-        if level - previous < 1 + math.sqrt(n / 2) and np.median(step_sizes) > 0.01:
+        steady = abs(level - previous) < 1 + math.sqrt(n / 2) and np.median(step_sizes) > 0.01
+        if steady and n_rounds >= MIN_DESCENT_ROUNDS:
             break
         late = draws[:, DESCENT_DRAWS // 2 :].reshape(-1, n)
         scale = fit_scales(late, _gradients(density, late))
