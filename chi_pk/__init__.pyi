@@ -73,3 +73,6 @@ from .workflow.storage import load as load
 from .workflow.storage import save as save
 
 __version__: str
+from .symbolic.networks import MLP as MLP
+from .analysis.nca import nca as nca
+from .analysis.nca import nca_summary as nca_summary

@@ -34,7 +34,8 @@ def time_after_dose(time: Array, opens: Mask, dosed: Indices, doses: NDArray[np.
         np.abs(time[heads]) + interval * repeats
     )
     stops = np.minimum(
-        np.searchsorted(_within(period, time), _within(period[heads], ends), side="right") + 1,
+        np.searchsorted(period_keys(period, time), period_keys(period[heads], ends), side="right")
+        + 1,
         np.searchsorted(period, period[heads], side="right"),
     )
     counts = stops - heads
@@ -46,11 +47,11 @@ def time_after_dose(time: Array, opens: Mask, dosed: Indices, doses: NDArray[np.
     given = np.clip(np.ceil(elapsed / interval[of]) - 1, 0, repeats[of])
     np.maximum.at(last, records, start + given * interval[of])
 
-    last = np.maximum.accumulate(_within(period, last)).imag
+    last = np.maximum.accumulate(period_keys(period, last)).imag
     return np.where(np.isfinite(last), time - last, np.nan)
 
 
-def _within(period: Indices, time: Array) -> NDArray[np.complex128]:
+def period_keys(period: Indices, time: Array) -> NDArray[np.complex128]:
     """Keys that order by period, then time: NumPy orders complex numbers in that way."""
     keys = period.astype(complex)
     keys.imag = time
