@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     |(?P<name>[^\W\d]\w*)
     |(?P<text>"[^"]*"|'[^']*')
-    |(?P<operator>\*\*|[<>=!]=|[-+*/^<>(),])
+    |(?P<operator>\*\*|[<>=!]=|[-+*/^<>(),\[\]])
     |(?P<other>.)""",
     re.VERBOSE,
 )
@@ -37,7 +37,7 @@ def parse_expression(text: str) -> ast.expr:
         if kind == "other":
             raise ValueError(f"the symbol {token!r} is not allowed in {_shortened(text)}")
         if kind == "operator" or token in _WORDS:
-            depth += (token == "(") - (token == ")")
+            depth += (token in "([") - (token in ")]")
             if depth > MAX_NESTING:
                 raise ValueError(f"brackets are nested beyond the limit of {MAX_NESTING}")
             tokens.append("**" if token == "^" else token)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from hypothesis import strategies as st
 
 import chi_pk as chi
 from chi_pk.data.reader import as_event_table
@@ -26,6 +27,34 @@ def samples(*times, **columns):
 
 def table(*rows):
     return pd.DataFrame(rows).fillna(0).assign(ID=1)
+
+
+@st.composite
+def regimens(draw):
+    rows, time = [], 0.0
+    for _ in range(draw(st.integers(1, 4))):
+        steady, repeats = draw(st.sampled_from([0, 0, 1, 2])), draw(st.integers(0, 3))
+        rows.append(
+            dose(
+                time,
+                draw(st.sampled_from([10.0, 55.0, 200.0])),
+                EVID=draw(st.sampled_from([1, 1, 1, 4])),
+                RATE=draw(st.sampled_from([0, 0, 7.1, 61.0, -1, -2])),
+                II=draw(st.sampled_from([0.8, 5.0, 12.0])) if steady or repeats else 0,
+                ADDL=repeats,
+                SS=steady,
+                CMT=draw(st.sampled_from([1, 2])),
+            )
+        )
+        time += draw(st.sampled_from([0.5, 3.0, 17.0]))
+    return rows
+
+
+TIMES = 0.0137 + np.linspace(0, 70, 19)
+
+
+def in_order(rows):
+    return table(*sorted([*rows, *samples(*TIMES)], key=lambda row: row["TIME"]))
 
 
 def simulator_of(model, events):

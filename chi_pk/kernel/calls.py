@@ -12,7 +12,7 @@ from chi_pk.kernel.source import Variant, kernel_source
 from chi_pk.symbolic.system import System
 
 pack_job = struct.Struct("10P4q2d").pack
-pack_call = struct.Struct("7P4q").pack
+pack_call = struct.Struct("9P4q").pack
 
 _writing = threading.Lock()  # Writing the source adds nodes to a graph that models share.
 

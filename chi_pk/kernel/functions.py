@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 
-from chi_pk.symbolic.derivatives import JUMPS, differentiated
+from chi_pk.symbolic.derivatives import JUMPS, differentiated, pulled_back
 from chi_pk.symbolic.graph import (
+    ARRAYS,
     CHANGING,
     DIRECTION,
     INPUT,
     PARAMETER,
     STATE,
     TIME,
+    ZERO,
     Graph,
     Node,
 )
@@ -23,6 +25,8 @@ _LEAVES = {
     "switch": "m->switches[{}]",
     "parameter": "m->parameters[{}]",
     "covariate": "m->covariates[{}]",
+    "seed": "seeds[{}]",
+    "constant_seed": "m->constant_gradient[{}]",
     "d_time": "m->delay[d]",
     "d_state": "x[d * N + {}]",
     "d_input": "m->inputs[d * N + {}]",
@@ -66,7 +70,7 @@ class FunctionWriter:
         graph = self._graph
 
         def seed(node: Node) -> Node | None:
-            if not graph.depends[node] & CHANGING:
+            if self._is_hoisted(node):
                 self._sloped.add(node)
                 return graph.leaf("d_constant", node, DIRECTION)
             return self._leaf_slope(node)
@@ -75,10 +79,9 @@ class FunctionWriter:
         wanted = slopes and self._with_sensitivities
         tangents = differentiated(graph, results, varying, seed) if wanted else []
         body = self._body(
-            dict(enumerate(results)),
-            dict(enumerate(tangents)),
-            len(results),
-            lambda node: not graph.depends[node] & CHANGING,
+            {f"out[{i}] = {{}};": node for i, node in enumerate(results)},
+            {f"out[d * {len(results)} + {i}] = {{}};": node for i, node in enumerate(tangents)},
+            self._is_hoisted,
         )
         return (
             f"MODEL_FUNCTION {name}(const struct model *restrict m, vec t, "
@@ -91,12 +94,70 @@ class FunctionWriter:
         sloped = sorted(self._sloped & set(self._slots))
         tangents = differentiated(self._graph, sloped, PARAMETER, self._leaf_slope)
         body = self._body(
-            {slot: node for node, slot in self._slots.items()},
-            {self._slots[node]: slope for node, slope in zip(sloped, tangents, strict=True)},
-            len(self._slots),
+            {f"out[{slot}] = {{}};": node for node, slot in self._slots.items()},
+            {
+                f"out[d * N_CONSTANTS + {self._slots[node]}] = {{}};": slope
+                for node, slope in zip(sloped, tangents, strict=True)
+            },
             lambda node: False,
         )
         return f"static void constants(const struct model *m, vec *restrict out) {{\n{body}}}\n"
+
+    def function_back(self, name: str, results: list[Node], n_states: int) -> str:
+        """``name_back(m, t, x, seeds, out)``: the gradient of the sum of results × seeds.
+
+        ``out`` gets that by the states. The rest is added to the model's gradients.
+        """
+        graph = self._graph
+        seeded = [(node, graph.leaf("seed", i, INPUT)) for i, node in enumerate(results)]
+        gradient, learning = pulled_back(
+            graph, seeded, lambda node: self._is_hoisted(node) or not graph.operands[node]
+        )
+        lines = {f"/* {{}}, network call {i} */": node for i, node in enumerate(learning)}
+        for i in range(n_states):
+            lines[f"out[{i}] = keep(m->active, {{}});"] = gradient.pop(graph.state(i), ZERO)
+        for node, slope in gradient.items():
+            self._sloped.add(node)
+            lines[f"m->constant_gradient[{self._slot(node)}] += keep(m->active, {{}});"] = slope
+        return (
+            f"OUT_OF_LINE void {name}_back(const struct model *m, vec t, const vec *x, "
+            f"const vec *seeds, vec *restrict out) {{\n"
+            f"  const vec *restrict c = m->constants;\n{self._body(lines, {}, self._is_hoisted)}}}\n"
+        )
+
+    def constants_back(self) -> str:
+        """``constants_back(m)``, from the constants' gradient to the parameters'."""
+        graph = self._graph
+        seeded = [
+            (node, graph.leaf("constant_seed", self._slots[node], INPUT))
+            for node in sorted(self._sloped)
+        ]
+        gradient, learning = pulled_back(graph, seeded, lambda node: not graph.operands[node])
+        lines = {f"/* {{}}, network call {i} */": node for i, node in enumerate(learning)}
+        for node, slope in gradient.items():
+            lines[f"m->gradient[{graph.payloads[node]}] += keep(m->active, {{}});"] = slope
+        body = self._body(lines, {}, lambda node: False)
+        return f"OUT_OF_LINE void constants_back(const struct model *m) {{\n{body}}}\n"
+
+    def _is_hoisted(self, node: Node) -> bool:
+        return not self._graph.depends[node] & CHANGING and self._graph.kinds[node] != "weights"
+
+    def _network_statement(self, node: Node, name: Callable[[Node], str]) -> str:
+        graph, kind = self._graph, self._graph.kinds[node]
+        first, *rest = graph.operands[node]
+        weights = first
+        while graph.operands[weights]:
+            weights = graph.operands[weights][0]
+        k = graph.payloads[weights]
+        if kind == "unit":
+            index = int(graph.payloads[rest[0]])
+            return f"vec v{node} = v{first}[{f'N_UNITS_{k} ' if index < 0 else ''}{index}];"
+        if kind == "weight_slope":
+            return f"vec v{node} = weight_slope(NETWORK_{k}, m->wrt[d - 1], v{first}, v{rest[0]});"
+        start = "0" if kind == "network" else f"N_UNITS_{k} - {len(rest)}"
+        given = " ".join(f"v{node}[{start} + {i}] = {name(other)};" for i, other in enumerate(rest))
+        values = "" if kind == "network" else f"v{first}, "
+        return f"vec v{node}[N_UNITS_{k}]; {given} {kind}_{k}(m, {values}v{node});"
 
     def _leaf_slope(self, node: Node) -> Node | None:
         graph = self._graph
@@ -106,11 +167,14 @@ class FunctionWriter:
 
     def _body(
         self,
-        values: dict[int, Node],
-        tangents: dict[int, Node],
-        stride: int,
+        values: dict[str, Node],
+        tangents: dict[str, Node],
         is_hoisted: Callable[[Node], bool],
     ) -> str:
+        """Statements that compute the nodes, then each key with its node's name filled in.
+
+        Those of ``tangents`` are repeated for each direction.
+        """
         graph = self._graph
         computed = graph.reachable(
             [*values.values(), *tangents.values()],
@@ -131,17 +195,20 @@ class FunctionWriter:
             return _LEAVES[kind].format(payload) if kind in _LEAVES else f"v{node}"
 
         def statement(node: Node) -> str:
-            kind, operands = graph.kinds[node], [name(other) for other in graph.operands[node]]
+            kind = graph.kinds[node]
+            if kind in (*ARRAYS, "unit", "weight_slope"):
+                return self._network_statement(node, name)
+            operands = [name(other) for other in graph.operands[node]]
             if kind in _OPERATIONS:
                 return f"vec v{node} = {_OPERATIONS[kind].format(*operands)};"
             fast = kind in _VECTOR_FORMS and graph.depends[node] & CHANGING and node not in exact
             return f"vec v{node} = {'fast' if fast else 'exact'}_{kind}({', '.join(operands)});"
 
         lines = [statement(node) for node in computed if not graph.depends[node] & DIRECTION]
-        lines += [f"out[{i}] = {name(node)};" for i, node in values.items()]
+        lines += [line.format(name(node)) for line, node in values.items()]
         if tangents:
             inner = [statement(node) for node in computed if graph.depends[node] & DIRECTION]
-            inner += [f"out[d * {stride} + {i}] = {name(node)};" for i, node in tangents.items()]
+            inner += [line.format(name(node)) for line, node in tangents.items()]
             lines += ["EACH_DIRECTION(m, d) {", *(f"  {line}" for line in inner), "}"]
         return "".join(f"  {line}\n" for line in lines)
 

@@ -11,7 +11,7 @@ from chi_pk.data.protocol import BOLUS_DURATION
 from chi_pk.data.schedule import DOSE_FIELDS, MODELLED_DURATION, Schedule
 from chi_pk.exceptions import DosingError, SimulationError
 from chi_pk.kernel.calls import CAUSES, Fate, kernel, pack_call, pack_job
-from chi_pk.kernel.solution import Solution
+from chi_pk.kernel.solution import Solution, contracted
 from chi_pk.kernel.source import Variant
 from chi_pk.kernel.threads import Pace
 from chi_pk.symbolic.description import Description
@@ -21,6 +21,7 @@ DEFAULT_REL_TOL = 1e-8  # for each step, which keeps results within 1e-6
 # The exact stepper's matrices hold states² × (1 + sensitivities) entries. Beyond this many,
 # "auto" integrates instead.
 _LARGEST_EXACT = 100_000
+_MOST_FORWARD = 8  # parameters; beyond this many, reverse mode is cheaper
 
 
 class Settings(NamedTuple):
@@ -61,7 +62,7 @@ class KernelSimulator:
         self._system = system_of(description)
         self._outputs, self._settings, self._schedule = outputs, settings, schedule
         self._n_kept = len(outputs) if all_outputs else 1
-        self._routes: dict[tuple[int, ...], _Route] = {}
+        self._routes: dict[tuple[int, ...] | None, _Route] = {}
         _check(schedule, description, len(outputs))
 
         indices = range(len(description.parameters))
@@ -69,7 +70,14 @@ class KernelSimulator:
         columns = np.full(len(indices), -1)
         columns[self._free] = range(len(self._free))
         doses = _with_zero_order(schedule.doses, description)
-        self._arrays = [  # kept, since the job points into them
+        self._has_steady_state = bool(doses["steady"].any())
+        self.prefers_reverse = (
+            bool(description.networks)
+            and len(self._free) > _MOST_FORWARD
+            and not (all_outputs or self._has_steady_state or description.events)
+            and settings.solver != "stiff"
+        )
+        self._arrays: list[np.ndarray] = [  # kept, since the job points into them
             np.ascontiguousarray(array, dtype)
             for array, dtype in (
                 (schedule.starts, np.int64),
@@ -107,13 +115,49 @@ class KernelSimulator:
         self, parameters: Array, wrt: tuple[int, ...] = (), subjects: Indices | None = None
     ) -> Solution:
         results, error = self.solve(parameters, wrt, subjects)
-        return Solution(results[0, :, 0], results[1:, :, 0], error and partial(str, error))
+        return Solution(results[0, :, 0], results[1:, :, 0], error.__str__ if error else None)
 
     def solve(
         self, parameters: Array, wrt: tuple[int, ...] = (), subjects: Indices | None = None
     ) -> tuple[Array, SimulationError | None]:
         """Results ``(1 + len(wrt), n_batch, n_kept_outputs, n_samples)``, and the first failure."""
-        route = self._routes.get(wrt) or self._route(wrt)
+        results, endings = self._run(
+            self._routes.get(wrt) or self._route(wrt), parameters, subjects
+        )
+        return results, None if endings is None else self._error(endings, len(parameters), subjects)
+
+    def pull_back(self, parameters: Array, seeds: Array, subjects: Indices | None = None) -> Array:
+        chosen = np.arange(self._n_subjects)[slice(None) if subjects is None else subjects]
+        counts, everything = np.diff(self._arrays[2])[chosen], tuple(range(len(self._free)))
+        seeds = np.ascontiguousarray(seeds, np.float64)
+        if seeds.shape != (len(parameters), counts.sum()) or self._n_kept > 1:
+            raise ValueError(f"Seeds of shape {seeds.shape} do not match the samples.")
+        if not self.prefers_reverse:
+            return contracted(self(parameters, everything, subjects), seeds, counts)
+        gradients = np.empty((len(parameters), len(chosen), len(self._arrays[-1])))
+        route = self._routes.get(None) or self._route(None)
+        _, endings = self._run(
+            route, parameters, subjects, seeds.ctypes.data, gradients.ctypes.data
+        )
+        gradients = gradients[..., self._free]
+        if endings is not None and self._settings.solver == "auto":
+            for row in _stiff_rows(endings):  # Only forward sensitivities pass the stiff solver.
+                position, member = divmod(row, len(parameters))
+                own, first = slice(position, position + 1), counts[:position].sum()
+                solution = self(parameters[member, None, own], everything, chosen[own])
+                own_seeds = seeds[member, first : first + counts[position]]
+                gradients[member, own] = contracted(solution, own_seeds, counts[own])[0]
+        return gradients
+
+    def _run(
+        self,
+        route: _Route,
+        parameters: Array,
+        subjects: Indices | None,
+        seeds_address: int = 0,
+        gradients_address: int = 0,
+    ) -> tuple[Array, Array | None]:
+        """The results and, if any row failed, each row's fate and its time."""
         parameters = np.ascontiguousarray(parameters, np.float64)
         n_batch, n_subjects, n_columns = parameters.shape
         if subjects is None:
@@ -131,51 +175,70 @@ class KernelSimulator:
                 f"not {parameters.shape}."
             )
 
-        n_rows = n_batch * n_subjects
-        n_results = (1 + len(wrt)) * n_batch * self._n_kept * n_samples
+        n_rows, n_wrt = n_batch * n_subjects, len(route.wrt)
+        n_results = (1 + n_wrt) * n_batch * self._n_kept * n_samples
         memory = np.empty(n_results + 2 * n_rows)
         address = memory.ctypes.data
         head = (parameters.ctypes.data, chosen, offsets_address)
-        tail = (route.wrt_address, address, address + 8 * n_results)
-        sizes = (n_batch, n_subjects, n_columns, len(wrt))
+        tail = (
+            route.wrt_address,
+            seeds_address,
+            gradients_address,
+            address,
+            address + 8 * n_results,
+        )
+        sizes = (n_batch, n_subjects, n_columns, n_wrt)
         work = partial(route.run, self._job, pack_call(*head, 0, *tail, *sizes))
-        results = memory[:n_results].reshape(1 + len(wrt), n_batch, self._n_kept, n_samples)
+        results = memory[:n_results].reshape(1 + n_wrt, n_batch, self._n_kept, n_samples)
         if not route.pace.run(work, n_rows):
             return results, None
 
-        fates, times = memory[n_results:].reshape(-1, 2).T
-        stiff = np.flatnonzero((fates == Fate.TOO_STIFF) | (fates == Fate.TOO_MANY_STEPS))
-        if len(stiff) and self._settings.solver == "auto":
-            run = kernel(self._system, route.variant._replace(stepper="stiff"))
+        endings = memory[n_results:].reshape(-1, 2)
+        stiff = _stiff_rows(endings)
+        if len(stiff) and self._settings.solver == "auto" and not seeds_address:
+            run = kernel(self._system, route.variant._replace(stepper="stiff", reverse=False))
             call = pack_call(*head, stiff.ctypes.data, *tail, *sizes)
             Pace().run(partial(run, self._job, call), len(stiff))
-        if not fates.any():
-            return results, None
-        if (fates == Fate.OUT_OF_MEMORY).any():
+        if (endings[:, 0] == Fate.OUT_OF_MEMORY).any():
             raise MemoryError("The model's solver ran out of memory.")
-        row = int(np.flatnonzero(fates)[0])
+        return results, endings if endings[:, 0].any() else None
+
+    def _error(self, endings: Array, n_batch: int, subjects: Indices | None) -> SimulationError:
+        row = int(np.flatnonzero(endings[:, 0])[0])
         position, member = divmod(row, n_batch)
         label = self._schedule.ids[position if subjects is None else subjects[position]]
         where = "" if label is None else f" for subject {label}"
         where += f" with parameter row {member}" if n_batch > 1 else ""
-        fate = Fate(int(fates[row]))
+        fate = Fate(int(endings[row, 0]))
         kind = DosingError if fate >= Fate.BAD_LAG else SimulationError
-        return results, kind(
-            f"The simulation failed{where} at time {times[row]:g}: {CAUSES[fate]}."
-        )
+        return kind(f"The simulation failed{where} at time {endings[row, 1]:g}: {CAUSES[fate]}.")
 
-    def _route(self, wrt: tuple[int, ...]) -> _Route:
+    def _route(self, wrt: tuple[int, ...] | None) -> _Route:
+        """The route to these sensitivities, or for None to gradients by reverse mode."""
         system, stepper = self._system, self._settings.solver
         if not system.n_states and system.is_linear:
             stepper = "linear"
+        elif wrt is None:
+            stepper = "explicit"
         elif stepper == "auto":
             is_small = system.n_states**2 * (1 + len(wrt)) <= _LARGEST_EXACT
             stepper = "linear" if is_small and system.is_linear else "explicit"
-        steady = bool(self._schedule.doses["steady"].any())
-        variant = Variant(self._outputs, stepper, bool(wrt), steady, self._settings.lanes)
-        indices = self._free[list(wrt)]
+        # Values come from the kernel that reverses them: one compilation, and the same steps.
+        reverse = (
+            self.prefers_reverse and not wrt and (stepper == "explicit" or not system.n_states)
+        )
+        variant = Variant(
+            self._outputs, stepper, bool(wrt), self._has_steady_state, reverse, self._settings.lanes
+        )
+        indices = self._free[list(wrt or ())]
         route = _Route(variant, kernel(system, variant), indices, indices.ctypes.data, Pace())
         return self._routes.setdefault(wrt, route)
+
+
+def _stiff_rows(endings: Array) -> Indices:
+    return np.flatnonzero(
+        (endings[:, 0] == Fate.TOO_STIFF) | (endings[:, 0] == Fate.TOO_MANY_STEPS)
+    )
 
 
 def _with_zero_order(doses: np.ndarray, description: Description) -> np.ndarray:

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from chi_pk.arrays import Array, Indices
+import numpy as np
+
+from chi_pk.arrays import Array, Indices, starts_of
 
 
 class Solution(NamedTuple):
@@ -17,6 +19,8 @@ class Solution(NamedTuple):
 class Simulator(Protocol):
     """A model bound to a schedule. It copies and pickles."""
 
+    prefers_reverse: bool  # whether ``pull_back`` is far cheaper than all the sensitivities
+
     def __call__(
         self, parameters: Array, wrt: tuple[int, ...] = (), subjects: Indices | None = None
     ) -> Solution:
@@ -27,3 +31,18 @@ class Simulator(Protocol):
         by, in rising order. With ``subjects``, only the subjects at these positions are solved,
         and both the second axis of ``parameters`` and the samples follow them.
         """
+
+    def pull_back(self, parameters: Array, seeds: Array, subjects: Indices | None = None) -> Array:
+        """The gradient of each row's sum of seeds × values, ``(n_batch, n_subjects, n_free)``.
+
+        ``seeds`` has the shape of the values. A failed row is NaN.
+        """
+
+
+def contracted(solution: Solution, seeds: Array, counts: Indices) -> Array:
+    """``pull_back`` from forward sensitivities, given each subject's number of samples."""
+    sampled = np.flatnonzero(counts)
+    sums = np.zeros((*solution.sensitivities.shape[:2], len(counts)))
+    terms = solution.sensitivities * seeds
+    sums[..., sampled] = np.add.reduceat(terms, starts_of(counts)[sampled], axis=-1)
+    return sums.transpose(1, 2, 0)

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+
 from chi_pk.kernel.functions import FunctionWriter
 from chi_pk.symbolic.derivatives import differentiated, jacobian, states_of
 from chi_pk.symbolic.graph import INPUT, ONE, STATE, TIME, ZERO, Node
+from chi_pk.symbolic.networks import ACTIVATIONS
 from chi_pk.symbolic.sparsity import factor_pattern
 from chi_pk.symbolic.system import System
 
@@ -20,6 +23,7 @@ class Variant(NamedTuple):
     stepper: str
     sensitivities: bool
     steady_state: bool
+    reverse: bool = False  # can give gradients by reverse mode
     lanes: int = 0  # 0: as many as the processor's vectors hold
 
 
@@ -42,6 +46,7 @@ class _Source:
             "N_SWITCHES": len(system.switches),
             "N_EVENTS": len(system.triggers),
             "SENSITIVITIES": variant.sensitivities,
+            "REVERSE": variant.reverse,
             "STEADY_STATE": variant.steady_state,
             "WANTED_LANES": variant.lanes,
             **{name.upper(): name == variant.stepper for name in STEPPERS},
@@ -53,9 +58,11 @@ class _Source:
 
     def text(self) -> str:
         system = self.system
-        self.function("initial", system.initial)
-        self.function("outputs", self.outputs)
-        self.function("derivatives", self.derivatives)
+        if system.description.networks:
+            self.networks()
+        self.differentiable("initial", system.initial)
+        self.differentiable("outputs", self.outputs)
+        self.differentiable("derivatives", self.derivatives)
         if system.modifiers:
             self.modifiers()
         if self.variant.stepper == "linear":
@@ -70,12 +77,29 @@ class _Source:
         if system.triggers:
             self.events()
         self.parts.append(self.writer.constants())
+        if self.variant.reverse:
+            self.parts.append(self.writer.constants_back())
         self.sizes["N_CONSTANTS"] = self.writer.n_constants
         defines = "".join(f"#define {name} {int(size)}\n" for name, size in self.sizes.items())
         return "\n".join([defines, '#include "model.h"\n', *self.parts, '#include "run.h"\n'])
 
     def function(self, name: str, results: Iterable[Node], **options: bool) -> None:
         self.parts.append(self.writer.function(name, list(results), **options))
+
+    def differentiable(self, name: str, results: list[Node]) -> None:
+        self.function(name, results)
+        if self.variant.reverse:
+            self.parts.append(self.writer.function_back(name, results, self.system.n_states))
+
+    def networks(self) -> None:
+        description = self.system.description
+        self.parts.append('#include "network.h"')
+        for k, (name, net) in enumerate(description.networks.items()):
+            self.sizes[f"N_UNITS_{k}"] = sum(net.sizes)
+            self.table(f"SIZES_{k}", net.sizes)
+            first, kind = description.weight_slices[name].start, ACTIVATIONS.index(net.activation)
+            fields = (k, first, net.n_weights, sum(net.sizes), len(net.sizes) - 1, kind, +net.bias)
+            self.parts.append(f"NETWORK{fields}")
 
     def table(self, name: str, values: Iterable[float]) -> None:
         listed = ", ".join(str(int(value)) for value in values)
@@ -85,7 +109,7 @@ class _Source:
         modifiers = self.system.modifiers
         slots = {state: slot for slot, state in enumerate(modifiers)}
         self.table("MODIFIER_SLOT", (slots.get(i, -1) for i in range(self.system.n_states)))
-        self.function("modifiers", (node for nodes in modifiers.values() for node in nodes))
+        self.differentiable("modifiers", [node for nodes in modifiers.values() for node in nodes])
 
     def linear_system(self) -> None:
         """A x, b and the 1-norm of A, where dx/dt = A x + b."""
@@ -115,7 +139,7 @@ class _Source:
         position = {place: k for k, place in enumerate(places)}
         self.table("ROW_ORDER", order)
         self.table("ROW_START", accumulate(map(len, rows), initial=0))
-        self.table("RANK", sorted(range(len(order)), key=order.__getitem__))
+        self.table("RANK", np.argsort(order))
         self.table("DIAGONAL", (position[i, i] for i in order))
         self.table("COLUMN", (j for _, j in places))
         self.table("NONZERO", (position[place] for place in entries))
@@ -131,10 +155,10 @@ class _Source:
         self.sizes["N_CURVED"] = len(curved)
         pairs = (node for switch in curved for node in (switch.level, switch.margin))
         self.function("curved_levels", pairs, slopes=False)
-        if self.variant.sensitivities:
+        if self.variant.sensitivities or self.variant.reverse:
             motion = {graph.state(i): node for i, node in enumerate(self.derivatives)}
             speeds = differentiated(graph, levels, STATE | TIME, (motion | {graph.time(): ONE}).get)
-            self.function("switch_levels", levels)
+            self.differentiable("switch_levels", levels)
             self.function("switch_speeds", speeds, slopes=False)
 
     def events(self) -> None:

@@ -6,7 +6,7 @@ Myokit's own ``diff`` is not used: it is wrong for a parameter in an exponent.
 import math
 from collections.abc import Callable, Iterable
 
-from chi_pk.symbolic.graph import FIRST_STATE, ONE, STATE, ZERO, Graph, Node
+from chi_pk.symbolic.graph import FIRST_STATE, ONE, PARAMETER, STATE, ZERO, Graph, Node
 
 JUMPS = ("less", "less_equal", "equal", "floor")  # constant between their jumps
 
@@ -31,15 +31,54 @@ def differentiated(
         return given is None
 
     for node in graph.reachable(roots, needs_chain_rule):
-        inner = [slopes.get(operand, ZERO) for operand in graph.operands[node]]
+        if graph.kinds[node] == "network":
+            continue
+        is_unit = graph.kinds[node] == "unit"
+        operands = graph.operands[graph.operands[node][0] if is_unit else node]
+        inner = [slopes.get(operand, ZERO) for operand in operands]
         if any(slope != ZERO for slope in inner):
-            slopes[node] = _chain_rule(graph, node, *inner)
+            slopes[node] = (_network_rule if is_unit else _chain_rule)(graph, node, *inner)
     return [slopes.get(root, ZERO) for root in roots]
+
+
+def pulled_back(
+    graph: Graph, seeded: Iterable[tuple[Node, Node]], is_leaf: Callable[[Node], bool]
+) -> tuple[dict[Node, Node], list[Node]]:
+    """Reverse mode: the gradient of the sum of root × seed, by each leaf that it depends on.
+
+    The gradient by networks' weights is left to the "learn" nodes, which are returned too.
+    """
+    gradient: dict[Node, Node] = {}
+    by_outputs: dict[Node, list[Node]] = {}
+    learning = []
+
+    def add(node: Node, term: Node) -> None:
+        if graph.depends[node] & (PARAMETER | STATE) and term != ZERO:
+            gradient[node] = graph.apply("add", gradient.get(node, ZERO), term)
+
+    for root, seed in seeded:
+        add(root, seed)
+    for node in graph.reachable(gradient, lambda node: not is_leaf(node))[::-1]:
+        kind, operands = graph.kinds[node], graph.operands[node]
+        slope = gradient.pop(node, ZERO)
+        if kind == "unit":
+            seeds = by_outputs.setdefault(operands[0], _no_seeds(graph, operands[0]))
+            seeds[int(graph.payloads[operands[1]])] = slope
+        elif kind == "network":
+            learning.append(graph.apply("learn", node, *by_outputs[node]))
+            for i, operand in enumerate(operands[1:]):
+                add(operand, graph.apply("unit", learning[-1], graph.number(i)))
+        elif kind not in JUMPS and slope != ZERO:
+            for i, operand in enumerate(operands):
+                # Each rule is linear in each slope, so it is its own transpose.
+                slopes = [ZERO] * i + [slope]
+                add(operand, _chain_rule(graph, node, *slopes))
+    return gradient, learning
 
 
 def jacobian(graph: Graph, roots: list[Node], n_states: int) -> dict[tuple[int, int], Node]:
     """The derivative of root i by state j at ``(i, j)``, wherever it is not plainly 0."""
-    entries = {}
+    entries: dict[tuple[int, int], Node] = {}
     for j in range(n_states):
         bit = FIRST_STATE << j
         rows = [i for i, root in enumerate(roots) if graph.depends[root] & bit]
@@ -55,6 +94,21 @@ def states_of(graph: Graph, roots: Iterable[Node], n_states: int) -> list[bool]:
     for root in roots:
         depends |= graph.depends[root]
     return [bool(depends & FIRST_STATE << i) for i in range(n_states)]
+
+
+def _no_seeds(graph: Graph, network: Node) -> list[Node]:
+    return [ZERO] * graph.n_outputs[graph.operands[network][0]]
+
+
+def _network_rule(graph: Graph, output: Node, d_weights: Node, *d_inputs: Node) -> Node:
+    op, (network, position) = graph.apply, graph.operands[output]
+    seeds = _no_seeds(graph, network)
+    seeds[int(graph.payloads[position])] = ONE
+    slopes = op("pull", network, *seeds)
+    terms = [op("mul", op("unit", slopes, graph.number(i)), d) for i, d in enumerate(d_inputs)]
+    if d_weights != ZERO:
+        terms.append(op("weight_slope", network, slopes, d_weights))
+    return graph.total(terms)
 
 
 def _chain_rule(graph: Graph, y: Node, da: Node, db: Node = ZERO, dc: Node = ZERO) -> Node:

@@ -4,13 +4,14 @@ import graphlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import myokit
 
 from chi_pk.symbolic.expressions import TIME, Expression, from_plain, names_in, to_plain
+from chi_pk.symbolic.networks import MLP
 
 MAX_STATES = 1000
 # "zero_order" is a duration that also applies to boluses, whose records have no RATE of -2.
@@ -60,6 +61,7 @@ class Description:
     events: tuple[Event, ...] = ()  # simultaneous ones fire in this order
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names for outputs: SBML ids
     units: Mapping[str, str] = field(default_factory=dict)  # Myokit's text, by key or TIME
+    networks: Mapping[str, MLP] = field(default_factory=dict)  # their weights are parameters
 
     def __post_init__(self) -> None:
         if len(self.states) > MAX_STATES:
@@ -117,11 +119,25 @@ class Description:
             raise CircularDefinitionError(error.args[1]) from None
 
     @cached_property
+    def weight_slices(self) -> dict[str, slice]:
+        """Where each network's weights lie among the parameters."""
+        keys, slices = list(self.parameters), {}
+        for name, network in self.networks.items():
+            names = network.weight_names(name)
+            first = keys.index(names[0]) if names[0] in self.parameters else 0
+            slices[name] = slice(first, first + len(names))
+            if keys[slices[name]] != names:
+                raise ValueError(
+                    f"The weights of {name} must be parameters, together and in order."
+                )
+        return slices
+
+    @cached_property
     def json(self) -> str:
         """All of the description as text. Equal text means an equal model."""
         return json.dumps(
             {name: getattr(self, name) for name in self.__dataclass_fields__},
-            default=lambda part: to_plain(part) if isinstance(part, Expression) else vars(part),
+            default=lambda part: vars(part) if is_dataclass(part) else to_plain(part),
         )
 
     @classmethod
@@ -145,6 +161,7 @@ class Description:
             tuple(event(**fields) for fields in plain["events"]),
             plain["aliases"],
             plain["units"],
+            {name: MLP(*net.pop("sizes"), **net) for name, net in plain["networks"].items()},
         )
 
     def __eq__(self, other: object) -> bool:

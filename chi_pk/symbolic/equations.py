@@ -3,11 +3,12 @@
 import ast
 import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import pairwise
 
 import myokit
+import numpy as np
 
 from chi_pk.symbolic.description import (
     DOSE_MODIFIERS,
@@ -22,11 +23,13 @@ from chi_pk.symbolic.expressions import (
     Expression,
     Max,
     Min,
+    NetworkOutput,
     Tanh,
     as_condition,
     as_number,
     balanced,
 )
+from chi_pk.symbolic.networks import MLP
 from chi_pk.syntax import parse_expression
 
 MAX_TEXT = 2_000_000  # characters
@@ -68,13 +71,16 @@ _LONGEST_PLAIN_CHAIN = 8
 
 
 @lru_cache(maxsize=256)
-def read_equations(text: str, covariates: tuple[str, ...] = ()) -> Description:
+def read_equations(
+    text: str, covariates: tuple[str, ...] = (), networks: tuple[tuple[str, MLP], ...] = ()
+) -> Description:
     """The model that the statements define. An error names the line and the symbol."""
     if len(text) > MAX_TEXT:
         raise ValueError(f"The equations are longer than the limit of {MAX_TEXT} characters.")
     formulas: dict[tuple[str, str], Expression] = {}  # by role ("" for a variable) and name
     lines: dict[tuple[str, str], int] = {}
     used: dict[str, None] = {}
+    nets = dict(networks)
     for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
         statement = line.partition("#")[0].strip()
         if not statement:
@@ -89,7 +95,7 @@ def read_equations(text: str, covariates: tuple[str, ...] = ()) -> Description:
                 raise ValueError(
                     f"{name} is {'time' if name == 't' else 'a covariate'}, so cannot be defined"
                 )
-            formulas[role, name] = as_number(_expression(tree, used, 0))
+            formulas[role, name] = as_number(_expression(tree, used, nets, 0))
         except ValueError as error:
             raise ValueError(f"Equations, line {number}: {error}.") from None
         lines[role, name] = number
@@ -113,8 +119,14 @@ def read_equations(text: str, covariates: tuple[str, ...] = ()) -> Description:
     _check_covariates(covariates, used)
     defined = {"t", *derived, *states, *covariates}
     parameters = {name: Parameter(name) for name in used if name not in defined}
+    for name, network in networks:
+        if name in defined or name in used or name in _FUNCTIONS:
+            raise ValueError(f"{name} is a network, so it can only be called, as {name}(...).")
+        weights = network.draw_weights(np.random.default_rng(network.seed)).tolist()
+        keys = network.weight_names(name)
+        parameters |= {key: Parameter(key, w) for key, w in zip(keys, weights, strict=True)}
     try:
-        return Description(states, parameters, derived, covariates)
+        return Description(states, parameters, derived, covariates, networks=nets)
     except CircularDefinitionError as error:
         name = error.cycle[0]
         number = lines.get(("", name)) or lines["init", name]
@@ -152,16 +164,18 @@ def _statement(statement: str) -> tuple[str, str, ast.expr]:
     return role, name, parse_expression(right)
 
 
-def _expression(node: ast.expr, used: dict[str, None], depth: int) -> Expression:
+def _expression(
+    node: ast.expr, used: dict[str, None], nets: Mapping[str, MLP], depth: int
+) -> Expression:
     """The node as a Myokit expression. Names are added to ``used`` in the order of the text."""
     if depth > MAX_DEPTH:
         raise ValueError(f"operations are nested beyond the limit of {MAX_DEPTH}")
 
     def number(child: ast.expr) -> Expression:
-        return as_number(_expression(child, used, depth + 1))
+        return as_number(_expression(child, used, nets, depth + 1))
 
     def condition(child: ast.expr) -> Expression:
-        return as_condition(_expression(child, used, depth + 1))
+        return as_condition(_expression(child, used, nets, depth + 1))
 
     match node:
         case ast.Constant(float(value)):
@@ -188,6 +202,16 @@ def _expression(node: ast.expr, used: dict[str, None], depth: int) -> Expression
         case ast.IfExp(test, body, other):
             value = number(body)
             return myokit.If(condition(test), value, number(other))
+        case ast.Subscript(ast.Call(ast.Name(name), arguments), ast.Constant(float(i))) if (
+            name in nets
+        ):
+            return _network_output(nets, name, list(map(number, arguments)), i)
+        case ast.Call(ast.Name(name), arguments) if name in nets:
+            return _network_output(nets, name, list(map(number, arguments)), None)
+        case ast.Subscript(ast.Call(ast.Name(name))) if name not in nets:
+            raise ValueError(f"{name} is not among the networks")
+        case ast.Subscript() | ast.List():
+            raise ValueError("square brackets only pick a network's output, as in nn(x)[0]")
         case ast.Call(ast.Name(name), arguments):
             return _call(name, arguments, number)
         case ast.Constant(text):
@@ -209,11 +233,22 @@ def _call(
     return _FUNCTIONS[name](number(arguments[0]))
 
 
+def _network_output(
+    nets: Mapping[str, MLP], name: str, inputs: list[Expression], output: float | None
+) -> Expression:
+    n_inputs, *_, n_outputs = nets[name].sizes
+    if len(inputs) != n_inputs:
+        raise ValueError(f"{name} takes {n_inputs} inputs, not {len(inputs)}")
+    if output not in range(n_outputs) and (output is not None or n_outputs > 1):
+        raise ValueError(f"pick an output of {name}, from [0] to [{n_outputs - 1}]")
+    return NetworkOutput(myokit.Number(list(nets).index(name)), myokit.Number(output or 0), *inputs)
+
+
 def _chain(node: ast.BinOp, number: Callable[[ast.expr], Expression]) -> Expression:
     """A run of sums and differences, or of products and quotients, without deep recursion."""
     is_sum = isinstance(node.op, ast.Add | ast.Sub)
     join, undo = (ast.Add, ast.Sub) if is_sum else (ast.Mult, ast.Div)
-    links: list[tuple[type, ast.expr]] = []
+    links: list[tuple[type[ast.AST], ast.expr]] = []
     first: ast.expr = node
     while isinstance(first, ast.BinOp) and isinstance(first.op, join | undo):
         links.append((type(first.op), first.right))

@@ -35,6 +35,12 @@ class AtStart(myokit.Function):
     _fname = "at_start"
 
 
+class NetworkOutput(myokit.Function):
+    """Its operands are the network's position in the description, the output's, and the inputs."""
+
+    _fname, _nargs = "network_output", None
+
+
 # Every operator that a description may hold. `Log` is natural, with one operand.
 OPERATORS: dict[str, type] = {
     node.__name__: node
@@ -44,7 +50,7 @@ OPERATORS: dict[str, type] = {
         *(myokit.Sin, myokit.Cos, myokit.Tan, myokit.ASin, myokit.ACos, myokit.ATan),
         *(myokit.Floor, myokit.Ceil, myokit.If, myokit.Not, myokit.And, myokit.Or),
         *(myokit.Equal, myokit.NotEqual, myokit.More, myokit.Less),
-        *(myokit.MoreEqual, myokit.LessEqual, Tanh, Expit, Min, Max, AtStart),
+        *(myokit.MoreEqual, myokit.LessEqual, Tanh, Expit, Min, Max, AtStart, NetworkOutput),
     )
 }
 

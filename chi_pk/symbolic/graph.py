@@ -18,6 +18,11 @@ PARAMETER, COVARIATE, TIME, STATE, SWITCH, INPUT, DIRECTION, FIRST_STATE = (
 CHANGING = TIME | STATE | SWITCH | INPUT | DIRECTION  # the rest holds still between records
 
 ZERO, ONE = 0, 1
+# Nodes that hold a value for each unit of a network, of which "unit" picks one:
+# "network" (weights, *inputs) holds the units' values, and "pull" (network, *seeds) the slopes of
+# the outputs' weighted sum. "learn" is a "pull" that also adds to the weights' gradient.
+# Counted from the end, the last units are the outputs.
+ARRAYS = ("network", "pull", "learn")
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _LARGEST_EXPANDED_POWER = 16
 
@@ -30,6 +35,7 @@ class Graph:
         self.operands: list[tuple[Node, ...]] = []
         self.payloads: list[float] = []  # a number's value, or a leaf's index
         self.depends: list[int] = []
+        self.n_outputs: dict[Node, int] = {}  # of each network, by its "weights" leaf
         self._known: dict[tuple, Node] = {}
         self.number(0.0)
         self.number(1.0)
@@ -48,7 +54,7 @@ class Graph:
 
     def apply(self, kind: str, *operands: Node) -> Node:
         """The node for an operation, simplified where that is plain."""
-        simple = self._simplified(kind, *operands)
+        simple = None if kind in ARRAYS else self._simplified(kind, *operands)
         if simple is not None:
             return simple
         depends = 0

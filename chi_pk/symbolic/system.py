@@ -124,6 +124,13 @@ class System:
             case "AtStart":
                 started = graph.substituted(operands, self._starts)
                 return graph.substituted(started, {graph.time(): ZERO})[0]
+            case "NetworkOutput":
+                index, output = (int(graph.payloads[number]) for number in operands[:2])
+                n_outputs = list(self.description.networks.values())[index].sizes[-1]
+                weights = graph.leaf("weights", index, PARAMETER)
+                graph.n_outputs[weights] = n_outputs
+                units = op("network", weights, *operands[2:])
+                return op("unit", units, graph.number(output - n_outputs))
             case "Not":
                 return op("sub", ONE, *operands)
             case "NotEqual":

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_helpers import SOLVERS, assert_sensitivities, build, dose, samples, table
+from kernel_helpers import (
+    SOLVERS,
+    TIMES,
+    assert_sensitivities,
+    build,
+    dose,
+    in_order,
+    regimens,
+    samples,
+    table,
+)
 from numpy.testing import assert_allclose
 
 import chi_pk as chi
@@ -56,34 +66,6 @@ def superposed(rows, times, lag, share, speed, length):
         for k in range(-400 if row["SS"] else 0, row["ADDL"] + 1):
             total += after * one_dose(times, row["TIME"] + lag + k * row["II"], amount, rate)
     return total
-
-
-@st.composite
-def regimens(draw):
-    rows, time = [], 0.0
-    for _ in range(draw(st.integers(1, 4))):
-        steady, repeats = draw(st.sampled_from([0, 0, 1, 2])), draw(st.integers(0, 3))
-        rows.append(
-            dose(
-                time,
-                draw(st.sampled_from([10.0, 55.0, 200.0])),
-                EVID=draw(st.sampled_from([1, 1, 1, 4])),
-                RATE=draw(st.sampled_from([0, 0, 7.1, 61.0, -1, -2])),
-                II=draw(st.sampled_from([0.8, 5.0, 12.0])) if steady or repeats else 0,
-                ADDL=repeats,
-                SS=steady,
-                CMT=draw(st.sampled_from([1, 2])),
-            )
-        )
-        time += draw(st.sampled_from([0.5, 3.0, 17.0]))
-    return rows
-
-
-TIMES = 0.0137 + np.linspace(0, 70, 19)
-
-
-def in_order(rows):
-    return table(*sorted([*rows, *samples(*TIMES)], key=lambda row: row["TIME"]))
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

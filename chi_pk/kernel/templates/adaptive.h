@@ -37,7 +37,8 @@ INLINE vec inverse_root(vec a, int n) {
 }
 
 INLINE void write_due_samples(struct block *b, mask go) {
-  for (mask ready; any(ready = go & b->running & (b->due <= b->t));) write_sample(b, ready, b->x);
+  for (mask ready; any(ready = go & b->running & (b->due <= b->t));)
+    write_sample(b, ready, b->x, splat(0.));
 }
 
 /* Takes these lanes to the target, and writes the samples on the way. */
@@ -84,6 +85,9 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     crossed = passed & crossing.found;
     aim = choose(crossed, splat(INFINITE), aim);
     end = choose(crossed, crossing.t, end);
+    if (REVERSE && any(passed)) note_step(b, passed, h, crossing.theta, b->k);
+#else
+    if (REVERSE && any(passed)) note_step(b, passed, h, splat(1.), b->k);
 #endif
 
     const vec due = b->due;
@@ -91,7 +95,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
       if (!N_SWITCHES) prepare_interpolation(b, h);
       for (mask ready; any(ready = passed & b->running & (b->due < end));) {
         interpolate(b, (b->due - start) / h, h, last_slope, size);
-        write_sample(b, ready, b->between);
+        write_sample(b, ready, b->between, h);
       }
     }
 #if N_SWITCHES

@@ -49,6 +49,9 @@ struct block {
 #if STEADY_STATE
   vec *steady;
 #endif
+  vec *tape; /* see tape.h */
+  i64 tape_length, tape_capacity, last_noted;
+  struct adjoint *adjoint;
 };
 
 #define WIDTH(b, n) ((1 + N_DIRECTIONS(&(b)->m)) * (n))

@@ -47,18 +47,23 @@ static struct crossing find_crossing(struct block *b, mask who, vec h, vec end) 
 /* These lanes stand just past a crossing. Its time moves with the parameters so as to keep the
  * level at its threshold. */
 static void pass_crossing(struct block *b, mask who) {
-#if SENSITIVITIES
+#if SENSITIVITIES || REVERSE
   vec now[N_SWITCHES], speeds[N_SWITCHES], *levels = b->results;
+  mask unexplained = who;
   switch_values(&b->m, b->t, b->x, now);
   switch_speeds(&b->m, b->t, b->x, speeds);
-  switch_levels(&b->m, b->t, b->x, levels);
-  for (int k = N_SWITCHES - 1; k >= 0; k--) {
-    const mask cause = who & (now[k] != b->m.switches[k]) & (magnitude(speeds[k]) > 0);
-    EACH_DIRECTION(&b->m, d)
-    b->m.delay[d] = choose(cause, -levels[d * N_SWITCHES + k] / speeds[k], b->m.delay[d]);
+  if (SENSITIVITIES) switch_levels(&b->m, b->t, b->x, levels);
+  note_jump(b, CROSSING, who);
+  for (int k = 0; k < N_SWITCHES; k++) {
+    const mask cause = unexplained & (now[k] != b->m.switches[k]) & (magnitude(speeds[k]) > 0);
+    const vec by_level = keep(cause, -1 / speeds[k]);
+    EACH_DIRECTION(&b->m, d) b->m.delay[d] += guarded_mul(by_level, levels[d * N_SWITCHES + k]);
+    if (noted_jump(b)) noted_jump(b)->seeds[k] = by_level;
+    unexplained &= ~cause;
   }
-  slide(b, 1);
 #endif
+  if (SENSITIVITIES) slide(b, 1);
   settle(b, who);
   if (SENSITIVITIES) slide(b, -1);
+  note_jump_passed(b);
 }

@@ -2,7 +2,8 @@
 
 #define TIE 1e-13 /* Times that differ by less than this share differ only by rounding. */
 
-enum { LAG, BIOAVAILABILITY, RATE, DURATION, N_MODIFIERS };
+/* In reverse mode a train's slopes are by its own modifiers. */
+#define N_SLOPES(b) (REVERSE ? N_MODIFIERS : N_DIRECTIONS(&(b)->m))
 
 struct slopes {
   double first, duration, size;
@@ -14,11 +15,12 @@ struct train {
   double started, ended, count; /* Dose k starts at first + k * interval, for k below count. */
   double reach;                 /* the size of the terms that sum to `first` */
   int state, is_infusion, is_lagged;
+  i64 noted;              /* its place on the tape */
   struct slopes slopes[]; /* by direction, from 0 */
 };
 
 INLINE i64 train_bytes(const struct block *b) {
-  return sizeof(struct train) + N_DIRECTIONS(&b->m) * sizeof(struct slopes);
+  return sizeof(struct train) + N_SLOPES(b) * sizeof(struct slopes);
 }
 
 INLINE struct train *train_at(const struct block *b, int l, i64 index) {
@@ -38,6 +40,7 @@ static struct train *new_train(struct block *b, int l) {
 
 /* A modifier of doses into the state, or its derivative along d, from b->results. */
 INLINE double modifier(const struct block *b, int l, int state, int which, i64 d) {
+  if (REVERSE && d) return which == d - 1;
 #if N_MODIFIED
   const int slot = MODIFIER_SLOT[state];
   if (slot >= 0) return b->results[(d * N_MODIFIED + slot) * N_MODIFIERS + which][l];
@@ -74,8 +77,9 @@ static enum fate add_train(struct block *b, int l, const struct dose *dose) {
       .state = state,
       .is_infusion = has_rate || has_duration,
       .is_lagged = lag > 0,
+      .noted = b->last_noted,
   };
-  EACH_DIRECTION(&b->m, d) {
+  for (i64 d = 1; d <= N_SLOPES(b); d++) {
     const double d_given = dose->rate < 0 ? modifier(b, l, state, which, d) : 0;
     double d_other = modifier(b, l, state, BIOAVAILABILITY, d) * dose->amount;
     if (train->is_infusion) d_other = (d_other - other * d_given) / given;
@@ -126,17 +130,38 @@ OUT_OF_LINE void sum_inputs(struct block *b, int l) {
   }
 }
 
+INLINE double edge_slope(const struct train *train, i64 is_end, i64 j) {
+  return train->slopes[j].first + (is_end ? train->slopes[j].duration : 0);
+}
+
+static void note_edges(struct block *b, mask who) {
+  note_jump(b, EDGE, who);
+  struct jump *jump = noted_jump(b);
+  if (!jump) return;
+  EACH_LANE(l, who) {
+    const i64 is_end = b->lanes[l].edge.is_end;
+    const struct train *train = train_at(b, l, b->lanes[l].edge.train);
+    jump->dose[l] = train->noted;
+    jump->state[l] = train->state;
+    jump->is_infusion[l] = train->is_infusion;
+    for (int j = 0; j < N_MODIFIERS; j++) {
+      jump->time_slopes[j][l] = edge_slope(train, is_end, j);
+      jump->size_slopes[j][l] = is_end ? -train->slopes[j].size : train->slopes[j].size;
+    }
+  }
+}
+
 /* Each of these lanes passes its own lane->edge. */
 OUT_OF_LINE void pass_edges(struct block *b, mask who) {
   if (SENSITIVITIES && N_MODIFIED) {
     EACH_LANE(l, who) {
       const struct edge *edge = &b->lanes[l].edge;
-      const struct slopes *slopes = train_at(b, l, edge->train)->slopes;
       EACH_DIRECTION(&b->m, d)
-      b->m.delay[d][l] = slopes[d - 1].first + (edge->is_end ? slopes[d - 1].duration : 0);
+      b->m.delay[d][l] = edge_slope(train_at(b, l, edge->train), edge->is_end, d - 1);
     }
     slide(b, 1);
   }
+  if (REVERSE && N_MODIFIED) note_edges(b, who);
   EACH_LANE(l, who) {
     struct train *train = train_at(b, l, b->lanes[l].edge.train);
     if (b->lanes[l].edge.is_end) train->ended++;
@@ -148,5 +173,6 @@ OUT_OF_LINE void pass_edges(struct block *b, mask who) {
   }
   settle(b, who);
   if (SENSITIVITIES && N_MODIFIED) slide(b, -1);
+  if (REVERSE && N_MODIFIED) note_jump_passed(b);
   edge_passed(b, who);
 }

@@ -35,11 +35,28 @@ OUT_OF_LINE void take_stages(const struct block *b, vec h, const vec *restrict x
   combine(0, h, ERROR_WEIGHTS, STAGES, k, size, error);
 }
 
+/* States at rest show no error however long the step, but the derivative of such a step is wrong.
+ * Forward sensitivities have their own error. For reverse mode, this stands in for it. */
+OUT_OF_LINE vec error_at_rest(struct block *b, vec h) {
+  vec *point = b->extra, fastest = splat(0.);
+  for (int i = 0; i < N; i++) {
+    const vec nudge = 100 / b->weights[i];
+    for (int j = 0; j < N; j++) point[j] = j == i ? b->x[j] + nudge : b->x[j];
+    rates(b, b->t, point, b->scratch);
+    fastest = greater(magnitude(h * (b->scratch[i] - b->k[i]) / nudge), fastest);
+  }
+  const vec squared = fastest * fastest;
+  const vec error = 1e-3 * fastest * squared * squared / (SENSITIVITY_SLACK * b->job->rel_tol);
+  return error * error;
+}
+
 /* Fills b->trial and the stages, and returns the squared error over its tolerance. */
 static vec attempt_step(struct block *b, mask who, vec h) {
   take_stages(b, h, b->x, b->k, b->between, b->trial, b->scratch);
   set_weights(b, b->trial);
-  return squared_norm(b, b->scratch);
+  const vec error = squared_norm(b, b->scratch);
+  const mask at_rest = who & (error < 1e-6);
+  return REVERSE && any(at_rest) ? choose(at_rest, greater(error_at_rest(b, h), error), error) : error;
 }
 
 static void prepare_interpolation(struct block *b, vec h) {

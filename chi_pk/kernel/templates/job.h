@@ -2,6 +2,7 @@
 
 enum { SAMPLE, DOSE, OTHER, RESET, RESET_AND_DOSE };
 enum { MODELLED_RATE = -1, MODELLED_DURATION = -2 };
+enum { LAG, BIOAVAILABILITY, RATE, DURATION, N_MODIFIERS };
 enum fate {
   SOLVED,
   TOO_STIFF,
@@ -44,6 +45,8 @@ struct call {
   const i64 *offsets;       /* (n_subjects + 1): where each one's samples start in the results */
   const i64 *rows;          /* null for all */
   const i64 *wrt;
+  const double *seeds; /* for reverse mode, laid out as the results; else null */
+  double *gradients;   /* for reverse mode: (n_batch, n_subjects, N_PARAMETERS) */
   double *results; /* (1 + n_wrt, n_batch, all_outputs ? N_OUTPUTS : 1, n_samples) */
   double *fates;   /* (n_rows, 2): the fate, and the time of a failure */
   i64 n_batch, n_subjects, n_columns, n_wrt;

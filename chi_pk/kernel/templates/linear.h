@@ -121,6 +121,6 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     b->t = choose(moving, stop, b->t);
     const mask ready = go & b->running & (b->due <= b->t);
     if (!any(ready)) return;
-    write_sample(b, ready, b->x);
+    write_sample(b, ready, b->x, splat(0.));
   }
 }

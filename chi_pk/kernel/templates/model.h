@@ -14,6 +14,9 @@ struct model {
   vec *delay;     /* the derivatives of the time of the jump that is being passed */
   const i64 *wrt; /* each direction's parameter */
   i64 n_wrt;
+  /* In reverse mode, the *_back functions add to these gradients, in the active lanes. */
+  vec *gradient, *constant_gradient;
+  mask active;
 };
 
 #define N_DIRECTIONS(m) (SENSITIVITIES ? (m)->n_wrt : 0)

@@ -20,6 +20,7 @@ OUT_OF_LINE void update_constants(struct block *b) {
 
 /* Puts the states at their start values. The caller has set the time and dropped the trains. */
 OUT_OF_LINE void start(struct block *b, mask who) {
+  note_start(b, who);
   initial(&b->m, b->t, b->x, b->scratch);
   copy_lanes(who, b->x, b->scratch, SIZE(b));
   clear_lanes(who, b->m.inputs, SIZE(b));
@@ -68,6 +69,7 @@ static mask take_doses(struct block *b, mask who) {
   mask steady = NO_LANES, adding = NO_LANES, arriving = NO_LANES;
 #if N_MODIFIED
   modifiers(&b->m, b->t, b->x, b->results);
+  note_dose(b, who);
 #endif
   EACH_LANE(l, who) {
     struct lane *lane = &b->lanes[l];
@@ -96,22 +98,21 @@ static void act(struct block *b, mask who) {
     struct lane *lane = &b->lanes[l];
     const int evid = lane->action == TAKE_RECORD ? b->job->evid[lane->record] : OTHER;
     if (lane->action == TAKE_EDGE) at_edge[l] = -1;
-    if (N_COVARIATES && (lane->action == TAKE_COVARIATES || evid >= RESET)) {
-      load_covariates(b, l);
-      changed[l] = -1;
-    }
+    if (N_COVARIATES && (lane->action == TAKE_COVARIATES || evid >= RESET)) changed[l] = -1;
     if (evid >= RESET) {
       b->t[l] = b->job->time[lane->record];
       lane->n_trains = 0;
       reset[l] = -1;
     }
     if (evid == DOSE || evid == RESET_AND_DOSE) dosed[l] = -1;
-    if (lane->action == TAKE_RECORD) lane->record++;
   }
   if (any(changed)) {
+    note_covariates(b, changed);
+    EACH_LANE(l, changed) load_covariates(b, l);
     update_constants(b);
     settle(b, changed & ~reset);
   }
+  EACH_LANE(l, who) b->lanes[l].record += b->lanes[l].action == TAKE_RECORD;
   if (any(reset)) start(b, reset);
   if (any(dosed &= b->running)) at_edge |= take_doses(b, dosed);
   if (any(at_edge)) pass_edges(b, at_edge);

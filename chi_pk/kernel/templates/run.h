@@ -2,6 +2,7 @@
 
 #include "job.h"
 #include "block.h"
+#include "tape.h"
 #include "samples.h"
 #include "switches.h"
 #if LINEAR
@@ -16,6 +17,14 @@
 #define STEADY_SPACE(b)
 #endif
 #include "records.h"
+#if REVERSE
+#include "reverse.h"
+#define REVERSE_SPACE(b) \
+  X(m.gradient, N_PARAMETERS) X(m.constant_gradient, N_CONSTANTS) \
+  X(adjoint, sizeof(struct adjoint) / sizeof(vec))
+#else
+#define REVERSE_SPACE(b)
+#endif
 
 #if N_EVENTS
 #define EVENT_SPACE(b) X(held, N_EVENTS) X(pending, N_EVENTS) X(assigned, WIDTH(b, N_ASSIGNMENTS))
@@ -30,7 +39,7 @@
   X(m.switches, N_SWITCHES) X(m.inputs, SIZE(b)) X(m.delay, WIDTH(b, 1)) X(x, SIZE(b)) \
   X(scratch, SIZE(b)) X(parameter_sizes, WIDTH(b, 1)) \
   X(results, WIDTH(b, N_OUTPUTS + N_MODIFIERS * N_MODIFIED + N_SWITCHES + N_ASSIGNMENTS)) \
-  STEPPER_SPACE(b) EVENT_SPACE(b) STEADY_SPACE(b)
+  STEPPER_SPACE(b) EVENT_SPACE(b) STEADY_SPACE(b) REVERSE_SPACE(b)
 
 static int reserve_space(struct block *b) {
   i64 total = 0;
@@ -96,6 +105,9 @@ i64 run(const struct job *job, const struct call *call, i64 first, i64 end) {
       b->parameter_sizes[d] = choose(size > 0, 1 / size, splat(1.));
     }
     run_records(b);
+#if REVERSE
+    if (call->seeds) run_backward(b, end - first < LANES ? end - first : LANES);
+#endif
   }
   for (int l = 0; l < LANES; l++) __builtin_free(b->lanes[l].trains);
   for (void **next; (next = b->allocations); __builtin_free(next)) b->allocations = *next;

@@ -8,8 +8,10 @@ INLINE void find_next_sample(struct block *b, int l) {
   b->due[l] = r < lane->limit ? b->job->time[r] : INFINITE;
 }
 
-/* x holds the states at the time that is due. A row ends with its last sample. */
-OUT_OF_LINE void write_sample(struct block *b, mask who, const vec *x) {
+/* x holds the states at the time that is due, interpolated within a step h or else with h = 0.
+ * A row ends with its last sample. */
+OUT_OF_LINE void write_sample(struct block *b, mask who, const vec *x, vec h) {
+  note_sample(b, who, x, h);
   const vec *y = b->results;
   outputs(&b->m, b->due, x, b->results);
   vec states = splat(0.);

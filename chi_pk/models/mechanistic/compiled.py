@@ -1,7 +1,7 @@
 """Models from SBML, Myokit or equation text, and their dosing."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from chi_pk.models.mechanistic.described import DescribedModel
 from chi_pk.symbolic.depot import with_depot
 from chi_pk.symbolic.description import Description
 from chi_pk.symbolic.equations import read_equations, suggestion
+from chi_pk.symbolic.networks import MLP
 
 
 class SBMLModel(DescribedModel):
@@ -143,6 +144,7 @@ class EquationModel(PKPDModel):
 
     ``dot(x) = ...`` defines a state and ``y = ...`` a derived variable. ``t`` is time. Any other
     name is a parameter, unless it is in ``covariates``. Doses go to the first state by default.
+    ``networks`` names each ``MLP`` that the equations call. Its weights are the last parameters.
 
     >>> model = EquationModel("dot(x) = -k * x\\ninit(x) = 8", outputs=["x"])
     >>> model.simulate([np.log(2)], [0, 1, 3]).round(9)
@@ -151,11 +153,20 @@ class EquationModel(PKPDModel):
 
     _sorts_parameters = False
 
-    def __init__(self, equations: str, outputs: Iterable[str], covariates: Iterable[str] = ()):
+    def __init__(
+        self,
+        equations: str,
+        outputs: Iterable[str],
+        covariates: Iterable[str] = (),
+        networks: Mapping[str, MLP] | None = None,
+    ):
         if not isinstance(equations, str):
             raise TypeError("The equations must be one string, with a statement on each line.")
         names = [covariates] if isinstance(covariates, str) else covariates
-        super().__init__(read_equations(equations, tuple(dict.fromkeys(map(str, names)))))
+        nets = tuple((networks or {}).items())
+        if not all(isinstance(network, MLP) for _, network in nets):
+            raise TypeError("networks must be a dict from a name to an MLP.")
+        super().__init__(read_equations(equations, tuple(dict.fromkeys(map(str, names))), nets))
         self._equations = equations
         self._dosed_state = 0 if self._description.states else None
         self.set_outputs(outputs)

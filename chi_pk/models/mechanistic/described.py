@@ -37,7 +37,7 @@ class DescribedModel(MechanisticModel):
         self._parameter_names: dict[str, str] = {}  # by key
         self._selected: tuple[int, ...] = ()
         self._settings = Settings()
-        self._forget()
+        self._recent: tuple[bytes, KernelSimulator, Indices | None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recent": None}
@@ -233,7 +233,7 @@ class DescribedModel(MechanisticModel):
 
     def _forget(self) -> None:
         """Drop the simulator that ``simulate`` keeps for its last times."""
-        self._recent: tuple[bytes, KernelSimulator, Indices | None] | None = None
+        self._recent = None
 
     def _bound_to(self, times: Array) -> tuple[KernelSimulator, Indices | None]:
         """A simulator for the sorted times, and the places of the given ones if they differ."""
@@ -275,9 +275,9 @@ class DescribedModel(MechanisticModel):
         return values[:n]
 
     def _refuse_missing(self, values: Array) -> None:
-        missing = np.isnan(values).reshape(-1, values.shape[-1]).any(axis=0) if values.size else ()
-        if np.any(missing):
-            names = [name for name, gap in zip(self.parameters(), missing, strict=True) if gap]
+        missing = np.flatnonzero(np.isnan(values).any(axis=tuple(range(values.ndim - 1))))
+        if len(missing):
+            names = np.array(self.parameters())[missing[:10]]
             raise ValueError(f"There is no value for {', '.join(names)}.")
 
 

@@ -9,11 +9,13 @@ import numpy as np
 from chi_pk.arrays import Array, Indices
 from chi_pk.data.protocol import protocol_of
 from chi_pk.data.schedule import RESET, Schedule
-from chi_pk.kernel.solution import Solution
+from chi_pk.kernel.solution import Solution, contracted
 
 
 class LoopingSimulator:
     """A ``Simulator`` that needs only the public methods of a ``MechanisticModel``."""
+
+    prefers_reverse = False
 
     def __init__(
         self, model: Any, schedule: Schedule, fixed: Mapping[int, float], own_regimen: bool
@@ -57,6 +59,11 @@ class LoopingSimulator:
                     where = "" if label is None else f" for subject {label}"
                     failure = failure or partial(str, f"The simulation failed{where}: {error!r}")
         return Solution(results[0], results[1:], failure)
+
+    def pull_back(self, parameters: Array, seeds: Array, subjects: Indices | None = None) -> Array:
+        counts = np.diff(self._schedule.sample_starts)
+        solution = self(parameters, tuple(range(len(self._free))), subjects)
+        return contracted(solution, seeds, counts if subjects is None else counts[subjects])
 
     def _differentiate_by(self, wrt: tuple[int, ...]) -> None:
         if wrt == self._wrt:

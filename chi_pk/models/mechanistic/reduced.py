@@ -144,7 +144,7 @@ class ReducedMechanisticModel(MechanisticModel):
         return self._model._simulator(schedule, {**own.values, **further}, own_regimen)
 
     def _batch_key(self) -> Hashable:
-        return type(self), self._model._batch_key(), tuple(self._fixed.values.items())
+        return id(type(self)), self._model._batch_key(), tuple(self._fixed.values.items())
 
     def _dose_targets(self) -> tuple[list[str], int | None]:
         return self._model._dose_targets()
