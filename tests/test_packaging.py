@@ -1,0 +1,34 @@
+"""What the wheel holds, and what importing it costs."""
+
+import configparser
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import chi_pk as chi
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_every_subpackage_is_listed_for_the_wheel():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    folders = {path.parent.relative_to(ROOT) for path in ROOT.glob("chi_pk/**/*.py")}
+    expected = {".".join(folder.parts) for folder in folders} | {"chi_pk.model_library"}
+    assert set(config["options"]["packages"].split()) == expected
+
+
+@pytest.mark.parametrize("name", chi.__all__)
+def test_every_public_name_loads_and_is_documented(name):
+    assert getattr(chi, name).__doc__
+
+
+def test_a_simulation_imports_no_heavy_library():
+    script = (
+        "import sys, chi_pk;"
+        "chi_pk.EquationModel('y = a * t', ['y']).simulate([2], [1]);"
+        "print(*{'pandas', 'scipy', 'pints', 'xarray', 'plotly', 'libsbml'} & set(sys.modules))"
+    )
+    assert not subprocess.check_output([sys.executable, "-c", script], text=True).strip()
