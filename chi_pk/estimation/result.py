@@ -1,0 +1,82 @@
+"""What an estimator returns, and what it reports on the way."""
+
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array
+
+QUIET_SECONDS = 1.0  # A fit that ends sooner shows no table.
+SHOWN_PARAMETERS = 8
+
+
+class Iteration(NamedTuple):
+    """One row of the iteration table."""
+
+    iteration: int
+    objective: float  # what is minimised: -2 log L with all constants, less twice any log-prior
+    gradient: float  # its length in standard errors, or NaN if the method has none
+    theta: Array
+
+
+@dataclass
+class Estimate:
+    """The end of a search."""
+
+    theta: Array
+    z: Array  # (n_ids, n_effects): the bottom level of ``MixedModel.flat``
+    psi: Array  # (n_ids, n_dim)
+    by_subject: Array  # (n_ids,): -2 log L with all constants, and without any prior
+    converged: bool
+    message: str
+    history: list[Iteration] = field(default_factory=list)
+    on_boundary: list[str] = field(default_factory=list)  # names of θ
+    interrupted: bool = False  # by Ctrl-C
+
+    @property
+    def objective(self) -> float:
+        """-2 log L with all constants, and without any prior."""
+        return float(self.by_subject.sum())
+
+
+class Monitor:
+    """Keeps the iterations and the best of them, and prints them as they come.
+
+    With ``display=None`` they are printed only in a terminal or notebook, once a fit has run for
+    a second. ``offset`` is taken off the printed objective.
+    """
+
+    def __init__(self, names: Sequence[str] = (), display: bool | None = None, offset: float = 0):
+        self.history: list[Iteration] = []
+        self.best: Iteration | None = None
+        self._names, self._offset = list(names)[:SHOWN_PARAMETERS], offset
+        self._n_shown = 0
+        self._shown_from = -np.inf if display else np.inf
+        if display is None and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+            self._shown_from = time.monotonic() + QUIET_SECONDS
+
+    def record(self, theta: Array, objective: float, gradient: float = np.nan) -> None:
+        """Add an iteration. Without an objective (NaN), the latest counts as the best."""
+        row = Iteration(len(self.history), float(objective), float(gradient), np.array(theta))
+        self.history.append(row)
+        if self.best is None or not row.objective > self.best.objective:
+            self.best = row
+        if time.monotonic() >= self._shown_from:
+            self._show()
+
+    def _show(self) -> None:
+        headings = ["Iteration", "Objective", "Gradient", *self._names]
+        rows = [] if self._n_shown else [headings]
+        for number, objective, gradient, theta in self.history[self._n_shown :]:
+            values = (f"{value:.4g}" for value in theta[: len(self._names)])
+            rows.append(
+                [str(number), f"{objective - self._offset:.4f}", f"{gradient:.2g}", *values]
+            )
+        self._n_shown = len(self.history)
+        for row in rows:
+            cells = (cell.rjust(max(11, len(top))) for cell, top in zip(row, headings, strict=True))
+            print(*cells, file=sys.stderr, flush=True)
