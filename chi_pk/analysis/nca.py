@@ -63,8 +63,8 @@ def nca(
         raise ValueError(f"tau must be a positive dosing interval, not {tau!r}.")
     if not 0 <= max_extrapolation <= 100:
         raise ValueError(f"max_extrapolation is a per cent, not {max_extrapolation!r}.")
-    spans = [partial] if len(partial) and np.isscalar(partial[0]) else partial
-    spans = [_span(span, "Each entry of partial must be") for span in spans]
+    pairs = [partial] if len(partial) and np.isscalar(partial[0]) else partial
+    spans = [_span(pair, "Each entry of partial must be") for pair in pairs]
     table = as_event_table(events)
     profiles = _with_limits_replaced(profiles_of(table, route, output, dose, tau), blq)
     doses, counts = profiles.doses, np.diff(profiles.starts)
@@ -171,7 +171,7 @@ def _with_limits_replaced(profiles: Profiles, rule: str) -> Profiles:
     measured = starts_of((~below & (profiles.value > 0)).astype(np.int64))
     earlier = measured[:-1] > np.repeat(measured[starts[:-1]], counts)
     later = measured[1:] < np.repeat(measured[starts[1:]], counts)
-    kept = ~below | {"standard": ~(earlier & later), "drop": False}.get(rule, True)
+    kept = ~(below & (earlier & later if rule == "standard" else rule == "drop"))
     # Before a single dose there is no drug, whatever the limit.
     share = (rule == "half") / 2 * ((profiles.time > 0) | ~np.repeat(profiles.doses.alone, counts))
     return profiles._replace(

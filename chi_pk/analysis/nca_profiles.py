@@ -28,7 +28,7 @@ class Doses(NamedTuple):
 
     def take(self, chosen: Indices | Mask) -> "Doses":
         """The doses at these positions."""
-        return Doses(*(field[chosen] for field in self))  # type: ignore[arg-type]
+        return Doses._make(field[chosen] for field in self)
 
 
 class Profiles(NamedTuple):
@@ -167,7 +167,7 @@ def _single_doses(table: EventTable, record_occasion: Indices) -> Doses:
     undosed = heads[~np.isin(table._subjects[heads], doses.subject)]
     unknown = [np.full(len(undosed), value) for value in (-1, 0.0, np.nan, np.nan, np.nan, True)]
     stand_ins = (table._subjects[undosed], record_occasion[undosed], *unknown)
-    doses = Doses(*map(np.concatenate, zip(doses, stand_ins, strict=True)))
+    doses = Doses._make(map(np.concatenate, zip(doses, stand_ins, strict=True)))
     return _merged(table, doses.take(np.lexsort((doses.time, doses.occasion))))
 
 
