@@ -38,8 +38,8 @@ def posterior_sections(posterior: xr.Dataset, table: pd.DataFrame) -> list[Secti
     return [
         Section(
             "Summary",
-            f"From {size}. q5 to q95 is the 90% credible interval. The draws can be trusted if "
-            "rhat is below 1.01 and both effective sample sizes (ess) are above 400.",
+            f"From {size}. q5 to q95 is the 90% credible interval. Do not rely on the draws "
+            "unless rhat is below 1.01 and both effective sample sizes (ess) are above 400.",
             table=table,
         ),
         Section(
@@ -100,7 +100,7 @@ def trace_figure(posterior: xr.Dataset) -> Figure:
             where = {"x": np.nonzero(diverging)[1], "y": values[diverging]}
             traces.append({**where, **marks, "name": "Divergence"})
         panels.append(traces)
-    return _grid(labels, panels, 2, "Draw", "")
+    return _grid(labels, panels, 2, "Draw", "").update_layout(legend_itemsizing="constant")
 
 
 def subject_figure(
@@ -126,7 +126,11 @@ def subject_figure(
                 {**marks, "mode": "markers", "name": "Measured"},
             ]
         )
-    return _grid(titles, panels, 4, x_title, y_title).update_yaxes(matches="y")
+    return (
+        _grid(titles, panels, 4, x_title, y_title)
+        .update_yaxes(matches="y")
+        .update_xaxes(matches="x")
+    )
 
 
 def _ribbon(

@@ -14,6 +14,8 @@ from chi_pk.sampling.trajectories import Density, Trajectories
 # trajectory, so little is spent on doublings that are then dropped. A draw moves by half a block.
 BLOCK_LENGTH = 4.5
 MAX_BLOCK_SIZE = 24
+# A Gaussian bulk would bear steps up to 2, but then the least excess of curvature diverges.
+MAX_STEP_SIZE = 1.0
 
 
 class Tuning(NamedTuple):
@@ -40,7 +42,7 @@ def run_chains(
     """Draw from each row of ``starts``. With ``target_accept`` the step size adapts to it."""
     n_chains, n = starts.shape
     metric, step_size, max_depth = tuning
-    size = min(round(_steps_in_block(step_size)), MAX_BLOCK_SIZE, 2**max_depth)
+    size = min(max(round(_steps_in_block(step_size)), 2), MAX_BLOCK_SIZE, 2**max_depth)
     block_depth = math.ceil(math.log2(size))
 
     # Every block is written to its chain's next place, and stays if its trajectory has finished.
@@ -61,7 +63,7 @@ def run_chains(
                 advance_bar(1)
             if target_accept is not None:
                 change = _step_change(block.acceptance.mean(), target_accept, len(log_steps))
-                log_steps.append(log_steps[-1] + change)
+                log_steps.append(min(log_steps[-1] + change, math.log(MAX_STEP_SIZE)))
                 step_size = math.exp(log_steps[-1])
 
     draws = draws[:, :-1]

@@ -66,7 +66,7 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
 
 
 def _named(labels: Sequence[str], values: Array, failed: Mask, style: str) -> list[str]:
-    return [f"{labels[i]} ({values[i]:{style}})" for i in np.flatnonzero(failed)]
+    return [f"{labels[i]} ({values[i]:{style}})" for i in np.flatnonzero(failed).tolist()]
 
 
 def _listed(names: Sequence[str]) -> str:

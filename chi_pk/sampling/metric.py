@@ -55,7 +55,7 @@ class Metric:
         scale, shared, top, blocks, within, _ = self.factors
         y = x / scale
         own = y[:, blocks] - (y[:, shared] @ self._coupling).reshape(len(x), *blocks.shape)
-        y[:, blocks] = _by_block(own, np.linalg.inv(within))
+        y[:, blocks] = _by_block(own, np.linalg.inv(within).astype(float))
         y[:, shared] = y[:, shared] @ np.linalg.inv(top)
         return y
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -36,20 +36,23 @@ class Target(Protocol):
         """The form that suits ``(n_chains, n_draws, n)`` draws best, and the draws in that form."""
 
 
+T = TypeVar("T", bound=Target)
+
+
 class WarmStart(NamedTuple):
     tuning: Tuning
     positions: Array  # (n_chains, n)
 
 
 def warm_up(
-    target: Target,
+    target: T,
     starts: Array,
     rng: np.random.Generator,
     advance_bar: Callable[[int], object],
     target_accept: float,
     max_tree_depth: int,
     min_draws: int,
-) -> tuple[Target, WarmStart]:
+) -> tuple[T, WarmStart]:
     """Bring the chains to the posterior's bulk, and tune the sampler in windows of draws."""
     with np.errstate(all="ignore"):
         draws, step_size = _descend(target.values_and_gradients, starts, rng, advance_bar)

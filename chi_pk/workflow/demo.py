@@ -24,8 +24,8 @@ LOG_MEAN_PRIORS = {"ka": (0, 1), "CL": (1, 1), "V": (3.5, 0.5)}
 DESCRIPTION = (
     "Twelve subjects took one oral dose of theophylline and gave 11 serum samples each (Upton's "
     "study, in Boeckmann, Sheiner and Beal 1994). The absorption rate ka (1/h), the clearance CL "
-    "(L/h) and the volume V (L) are log-normal between subjects. The residual error is Gaussian "
-    "with the standard deviation Sigma (mg/L)."
+    "(L/h) and the volume V (L) are log-normal between subjects, with the typical value "
+    "exp(Log mean). The residual error is Gaussian with the standard deviation Sigma (mg/L)."
 )
 
 
@@ -43,7 +43,8 @@ def run_demo(folder: Path, seed: int) -> Demo:
     model = chi.EquationModel(EQUATIONS, outputs=["conc"])
     problem = _problem(model, data)
     with warnings.catch_warnings(action="ignore", category=chi.ConvergenceWarning):
-        posterior = problem.sample(seed=seed)
+        # Smaller steps than usual follow the narrow region of a low Log std. V without diverging.
+        posterior = problem.sample(seed=seed, target_accept=0.95)
     verdict = judge(posterior)
     table = formatted_summary(chi.summary(posterior[problem.get_parameter_names()]))
 

@@ -91,8 +91,9 @@ def _converted(
     """A view of a Dataset with other names and attributes."""
     names = {name: name_of(name) for name in (*dataset.variables, *dataset.dims)}
     result = dataset.drop_encoding().rename({old: new for old, new in names.items() if old != new})
-    for holder in (result, *result.variables.values()):
-        holder.attrs = attributes_of(holder.attrs)
+    result.attrs = attributes_of(result.attrs)
+    for variable in result.variables.values():
+        variable.attrs = attributes_of(variable.attrs)
     return result
 
 
