@@ -76,3 +76,4 @@ __version__: str
 from .symbolic.networks import MLP as MLP
 from .analysis.nca import nca as nca
 from .analysis.nca import nca_summary as nca_summary
+from .models.error import TruncatedErrorModel as TruncatedErrorModel

@@ -9,7 +9,7 @@ from chi_pk.data.observations import Observations
 from chi_pk.data.schedule import SAMPLE
 from chi_pk.densities.hazards import spells_of, steps_back, with_extra_samples
 from chi_pk.densities.submodels import Submodels
-from chi_pk.models.error import TimeToEventErrorModel
+from chi_pk.models.error import TimeToEventErrorModel, TruncatedErrorModel
 from chi_pk.models.error.batch import BatchErrorModel
 from chi_pk.models.error.censoring import CensoredChannel
 from chi_pk.models.error.channel import Channel
@@ -98,6 +98,13 @@ def check(submodels: Submodels, observations: Observations) -> None:
             continue
         assert isinstance(model, BatchErrorModel)
         refuse(own & ~censored & ~model.accepts(y), f"does not suit {name}: give {model.support}")
+        if isinstance(model, TruncatedErrorModel):
+            top = np.where(side > 0, y, observations.limits)
+            refuse(
+                own & censored & (top <= model.get_lower()),
+                f"is censored to a range that {name} excludes: give DV the limit of "
+                f"quantification, or lower the bound from {model.get_lower():g}",
+            )
         if isinstance(model, TimeToEventErrorModel):
             refuse(own & censored, f"has CENS, but event data say all in DV: {model.support}")
             if model.hazard is None:

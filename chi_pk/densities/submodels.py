@@ -178,5 +178,7 @@ def _key_of(model: ErrorModel) -> object:
     if not type(model).__module__.startswith("chi_pk."):
         return id(model)
     return type(model), *(
-        value for name, value in vars(model).items() if name != "_parameter_names"
+        _key_of(value) if isinstance(value, ErrorModel) else value
+        for name, value in vars(model).items()
+        if name != "_parameter_names"
     )

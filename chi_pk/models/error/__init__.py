@@ -20,6 +20,7 @@ from chi_pk.models.error.discrete import (
 )
 from chi_pk.models.error.events import TimeToEventErrorModel
 from chi_pk.models.error.reduced import ReducedErrorModel
+from chi_pk.models.error.truncated import TruncatedErrorModel
 
 __all__ = [
     "BernoulliErrorModel",
@@ -37,5 +38,6 @@ __all__ = [
     "ReducedErrorModel",
     "StudentTErrorModel",
     "TimeToEventErrorModel",
+    "TruncatedErrorModel",
     "WeightedGaussianErrorModel",
 ]

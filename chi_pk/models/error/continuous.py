@@ -181,5 +181,10 @@ class StudentTErrorModel(LocationScaleErrorModel):
 
         return np.log(stdtr(self._df, z))
 
+    def _standard_quantile(self, log_cdf: Array) -> Array:
+        from scipy.special import stdtrit
+
+        return stdtrit(self._df, np.exp(log_cdf))
+
     def _standard_draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.standard_t(self._df, shape)

@@ -75,6 +75,14 @@ class LocationScaleErrorModel(BatchErrorModel):
         )
         return f * np.exp(location + scale * z) if self.logarithmic else location + scale * z
 
+    def quantile_above(self, lower: float, log_tail: Array, f: Array, *theta: Array) -> Array:
+        """The y for which ln P(Y > y, given Y > ``lower``) is ``log_tail``."""
+        location, scale = self._drawn_location_and_scale(f, theta)
+        scale, bound = np.abs(scale), np.log(max(lower, 0.0)) if self.logarithmic else lower
+        log_mass = self._standard_log_cdf(-_standardised(bound, location, scale))
+        y = location - scale * self._standard_quantile(log_tail + log_mass)
+        return np.maximum(np.exp(y) if self.logarithmic else y, lower)
+
     def log_tail(self, y: Array, side: Array, f: Array, *theta: Array) -> Array:
         return self._standard_log_cdf(side * self._standardise_limit(y, f, theta)[0])
 
@@ -105,8 +113,7 @@ class LocationScaleErrorModel(BatchErrorModel):
         if self.logarithmic:
             y, f = np.log(np.maximum(y, 0.0)), np.maximum(f, 0.0)
         location, scale = self.location_and_scale(f, f, *theta)
-        tied = (y == location) & ((scale == 0) | (location == -np.inf))
-        return where_valid(scale >= 0, np.where(tied, -np.inf, (y - location) / scale)), scale
+        return _standardised(y, location, scale), scale
 
     def _unobserved_slopes(self, f: Array, theta: Sequence[Array]) -> tuple[Slopes, Slopes]:
         """The slopes where ``f`` stands in for a value that was not measured."""
@@ -129,8 +136,18 @@ class LocationScaleErrorModel(BatchErrorModel):
 
         return log_ndtr(z)
 
+    def _standard_quantile(self, log_cdf: Array) -> Array:
+        from scipy.special import ndtri_exp
+
+        return ndtri_exp(log_cdf)
+
     def _standard_draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.standard_normal(shape)
+
+
+def _standardised(limit: Array | float, location: Array, scale: Array) -> Array:
+    tied = (limit == location) & ((scale == 0) | (location == -np.inf))
+    return where_valid(scale >= 0, np.where(tied, -np.inf, (limit - location) / scale))
 
 
 def _chain(by_location: Array, by_scale: Array, d_location: Slopes, d_scale: Slopes) -> list[Array]:
