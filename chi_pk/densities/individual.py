@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array, Seed
 from chi_pk.data.observations import Observations
+from chi_pk.data.subjects import id_text
 from chi_pk.densities.base import BatchDensity
 from chi_pk.densities.channels import check
 from chi_pk.densities.subjects import SubjectLikelihoods
@@ -103,8 +104,7 @@ class LogLikelihood(BatchDensity):
 
     def set_id(self, label: Any) -> None:
         """Set the ID, as text. A whole number loses its decimal point."""
-        whole = isinstance(label, float | np.floating) and float(label).is_integer()
-        self._id = str(int(label) if whole else label)
+        self._id = id_text(label)
         self._batch = None
 
     def _values(self, points: Array) -> Array:

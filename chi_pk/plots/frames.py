@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from chi_pk.data.subjects import id_text
+
 _NUMERIC = ("time", "value", "dose", "estimate")
 
 
@@ -25,11 +27,6 @@ def select(data: Any, **keys: Hashable) -> pd.DataFrame:
         codes, ids = pd.factorize(table["id"])
         table["id"] = pd.Series([*map(id_text, ids), ""]).to_numpy()[codes]  # a missing ID is -1
     return table
-
-
-def id_text(label: Any) -> str:
-    """An ID as it was written: a column with gaps holds 1 as 1.0."""
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def rows_of(table: pd.DataFrame, observable: Any, source: str = "data") -> pd.DataFrame:

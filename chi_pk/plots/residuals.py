@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from chi_pk.arrays import Array
+from chi_pk.data.subjects import id_text
 from chi_pk.plots.base import SingleFigure
-from chi_pk.plots.frames import id_text, rows_of, select
+from chi_pk.plots.frames import rows_of, select
 from chi_pk.plots.style import INK
 from chi_pk.plots.time_series import points
 
