@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.sampling.caution import Caution
 from chi_pk.sampling.metric import Metric
 from chi_pk.sampling.trajectories import Density, Trajectories
 
 # An orbit of a standard normal turns back after π. A block longer than that usually ends its
 # trajectory, so little is spent on doublings that are then dropped. A draw moves by half a block.
-BLOCK_LENGTH = 4.5
+BLOCK_LENGTH = 4.7
 MAX_BLOCK_SIZE = 24
 # A Gaussian bulk would bear steps up to 2, but then the least excess of curvature diverges.
 MAX_STEP_SIZE = 1.0
@@ -20,6 +21,7 @@ MAX_STEP_SIZE = 1.0
 
 class Tuning(NamedTuple):
     metric: Metric
+    caution: Caution
     step_size: float
     max_tree_depth: int
 
@@ -41,7 +43,7 @@ def run_chains(
 ) -> Chains:
     """Draw from each row of ``starts``. With ``target_accept`` the step size adapts to it."""
     n_chains, n = starts.shape
-    metric, step_size, max_depth = tuning
+    metric, caution, step_size, max_depth = tuning
     size = min(max(round(_steps_in_block(step_size)), 2), MAX_BLOCK_SIZE, 2**max_depth)
     block_depth = math.ceil(math.log2(size))
 
@@ -52,7 +54,9 @@ def run_chains(
     chains, counts = np.arange(n_chains), np.zeros(n_chains, dtype=np.int64)
     done, log_steps = 0, [math.log(step_size)]
     with np.errstate(all="ignore"):
-        trajectories = Trajectories(density, metric, starts, size, max_depth - block_depth, rng)
+        trajectories = Trajectories(
+            density, metric, caution, starts, size, max_depth - block_depth, rng
+        )
         while done < n_draws:
             block = trajectories.advance(step_size)
             draws[chains, counts] = block.position

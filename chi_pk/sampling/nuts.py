@@ -38,7 +38,7 @@ class NUTS:
             length.
     """
 
-    target_accept: float = 0.85
+    target_accept: float = 0.87
     max_tree_depth: int = 10
     n_warmup: int = 0
 
@@ -82,6 +82,7 @@ class NUTS:
         state = {
             "settings": dataclasses.asdict(self),
             "step_size": tuning.step_size,
+            "caution": tuning.caution._asdict(),
             "metric": tuning.metric.factors._asdict(),
             "weights": target.free.weights if transform is None else None,
             "positions": draws[:, -1],

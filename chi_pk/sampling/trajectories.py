@@ -25,6 +25,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from chi_pk.arrays import Array, Indices, Mask
+from chi_pk.sampling.caution import SHORT_STEP, Caution
 from chi_pk.sampling.metric import Metric
 
 Density: TypeAlias = Callable[[Array], tuple[Array, Array]]
@@ -58,6 +59,7 @@ class Trajectories:
         self,
         density: Density,
         metric: Metric,
+        caution: Caution,
         starts: Array,
         block_size: int,
         max_doublings: int,
@@ -66,6 +68,7 @@ class Trajectories:
         n_chains, n = starts.shape
         self._density, self._metric, self._rng = density, metric, rng
         self._block_size, self._max_doublings = block_size, max_doublings
+        self._caution = caution
         self._chains, self._n = np.arange(n_chains), n
 
         # Slot j holds the j-th point of a block and the displacement that led to it.
@@ -84,6 +87,7 @@ class Trajectories:
 
         self._fresh = np.ones(n_chains, dtype=bool)
         self._step_size = np.ones(n_chains)
+        self._short = np.zeros(n_chains, dtype=bool)
         self._start_energy = np.zeros(n_chains)
         # A point is a row of its whitened position and gradient, log-density and energy.
         values, gradients = density(starts)
@@ -102,50 +106,27 @@ class Trajectories:
 
     def advance(self, step_size: "float | Array") -> Block:
         """Add a block to every chain. ``step_size`` serves the trajectories that start with it."""
-        fresh, chains, size = self._fresh, self._chains, self._block_size
-        for_step, for_turn, for_point, for_subtree, for_tree, for_side = self._rng.random(
-            (6, len(chains))
-        )
-        step_size = self._step_size = np.where(
-            fresh, step_size * (1 - JITTER + 2 * JITTER * for_step), self._step_size
-        )
-        turn = fresh * (for_turn * size + 1).astype(np.int64)
-        squared = step_size**2
+        fresh, size = self._fresh, self._block_size
+        uniform = self._rng.random((7, len(fresh)))
+        for_turn, for_point, for_subtree, for_tree, for_side = uniform[2:]
+        self._choose_steps(step_size, *uniform[:2])
+        squared = self._step_size**2
         variance = squared * np.maximum(1 - 0.25 * squared, 0.5)
+        turn = fresh * (for_turn * size + 1).astype(np.int64)
         inner, outer = self._leapfrog(turn, squared[:, None], np.sqrt(variance)[:, None])
 
         momenta = self._slots[:-1, 1] + 0.5 * self._kicks
         speeds = np.vecdot(momenta, momenta)
         energy = speeds * (0.5 / variance) - self._log_density
-        np.copyto(self._start_energy, energy[0], where=fresh)
-        gain = self._start_energy - energy
-        diverging = ~(gain.min(axis=0) > -DIVERGENT_ENERGY)
-        # fmax turns NaN into no weight. The cap acts only far from equilibrium.
-        weights = np.exp(np.minimum(np.fmax(gain, -np.inf), 300.0))
-        acceptance = (np.minimum(weights, 1.0).sum(axis=0) - fresh) / (size - fresh)
-
-        # A later block offers a point in proportion to its weight. The first block offers the
-        # point half of its total weight round the ring from the start: that map preserves the
-        # weights too, and goes further.
-        ring = self._ring[turn].T
-        cumulative = weights[ring, chains].cumsum(axis=0)
-        weight = cumulative[-1]
-        level = np.where(
-            fresh, (for_point * weights[0] + 0.5 * weight) % weight, for_point * weight
-        )
-        slot = ring[(cumulative[:-1] <= level).sum(axis=0), chains]
-        offer = np.empty_like(self._draw)
-        offer[:, : self._n] = self._slots[slot, 0, chains]
-        np.divide(self._kicks[slot, chains], squared[:, None], out=offer[:, self._n : -2])
-        offer[:, -2] = self._log_density[slot, chains]
-        offer[:, -1] = energy[slot, chains]
+        weights, acceptance, diverging = self._weigh(energy, squared)
+        offer, weight = self._offer(turn, weights, energy, squared, for_point)
+        span = outer[0] - inner[0]
+        coiled = np.vecdot(span, span) < COILED * size * speeds.sum(axis=0)
+        finished = diverging | coiled | _turned(inner, outer) | (self._max_doublings == 0)
 
         np.copyto(self._draw, offer, where=fresh[:, None])
         np.copyto(self._weight, weight, where=fresh)
         np.copyto(self._edges[0], inner, where=fresh[:, None])
-        span = outer[0] - inner[0]
-        coiled = np.vecdot(span, span) < COILED * size * speeds.sum(axis=0)
-        finished = diverging | coiled | _turned(inner, outer)
         self._depth *= ~fresh
         self._n_blocks = self._n_blocks * ~fresh + 1
         complete = fresh
@@ -155,8 +136,6 @@ class Trajectories:
             np.copyto(self._subtree_draw, offer, where=taken[:, None])
             finished, merged = self._grow(inner, outer, finished, for_tree)
             complete = fresh | merged
-        if self._max_doublings == 0:
-            finished[:] = True
         self._subtree_weight *= ~complete
 
         if not finished.all():
@@ -166,7 +145,51 @@ class Trajectories:
             self._next[0] += 0.5 * self._next[1]
         self._fresh = finished
         draw = self._draw[:, : self._n], self._draw[:, -2], self._draw[:, -1]
-        return Block(finished, *draw, diverging, self._n_blocks, self._depth, step_size, acceptance)
+        return Block(
+            finished, *draw, diverging, self._n_blocks, self._depth, self._step_size, acceptance
+        )
+
+    def _choose_steps(self, tuned: "float | Array", for_short: Array, for_jitter: Array) -> None:
+        y, force = self._draw[:, : self._n], self._draw[:, self._n : -2]
+        short = for_short - 0.5 < self._caution.lean(y, np.sqrt(np.vecdot(force, force)))
+        np.copyto(self._short, short, where=self._fresh)
+        factor = np.where(short, SHORT_STEP, 1) * (1 - JITTER + 2 * JITTER * for_jitter)
+        np.copyto(self._step_size, tuned * factor, where=self._fresh)
+
+    def _weigh(self, energy: Array, squared: Array) -> tuple[Array, Array, Mask]:
+        """The points' weights, and each chain's acceptance and whether it diverged."""
+        fresh = self._fresh
+        np.copyto(self._start_energy, energy[0], where=fresh)
+        gain = self._start_energy - energy
+        diverging = ~(gain.min(axis=0) > -DIVERGENT_ENERGY)
+        # fmax turns NaN into no weight. The cap acts only far from equilibrium.
+        weights = np.fmax(np.exp(np.minimum(gain, 300.0)), 0)
+        acceptance = (np.minimum(weights, 1.0).sum(axis=0) - fresh) / (len(energy) - fresh)
+        lengths = np.sqrt(np.vecdot(self._kicks, self._kicks)) / squared
+        lean = self._caution.lean(self._slots[:-1, 0], lengths)
+        weights *= 0.5 + np.where(self._short, lean, -lean)
+        return np.fmax(weights, 0), acceptance, diverging
+
+    def _offer(
+        self, turn: Indices, weights: Array, energy: Array, squared: Array, uniform: Array
+    ) -> tuple[Array, Array]:
+        """One point of each chain's block, and the block's weight.
+
+        A later block offers a point in proportion to its weight. The first block offers the point
+        half of its total weight round the ring from the start: that map preserves the weights too,
+        and goes further.
+        """
+        chains, ring = self._chains, self._ring[turn].T
+        cumulative = weights[ring, chains].cumsum(axis=0)
+        total = cumulative[-1]
+        level = np.where(self._fresh, (uniform * weights[0] + 0.5 * total) % total, uniform * total)
+        slot = ring[(cumulative[:-1] <= level).sum(axis=0), chains]
+        offer = np.empty_like(self._draw)
+        offer[:, : self._n] = self._slots[slot, 0, chains]
+        np.divide(self._kicks[slot, chains], squared[:, None], out=offer[:, self._n : -2])
+        offer[:, -2] = self._log_density[slot, chains]
+        offer[:, -1] = energy[slot, chains]
+        return offer, total
 
     def _leapfrog(self, turn: Indices, squared: Array, speed: Array) -> tuple[Array, Array]:
         """Fill the slots, and return the block's inner and outer edge."""

@@ -195,3 +195,36 @@ def test_the_verdict_names_the_parameters_at_fault():
     assert not any(name in disagree for name in ("good", "neck", "CL[a]"))
     assert "low neck" in diverged
     assert judge(posterior[["good", "neck"]]).converged
+
+
+def test_vague_priors_do_not_strand_the_chains_on_a_plateau():
+    model = chi.EquationModel("y = start * exp(-k * t)", outputs=["y"])
+    rng, times = np.random.default_rng(0), np.array([0.5, 1, 2, 4, 8])
+    log_start, log_k = rng.normal([[5], [-1]], 0.2, (2, 20))
+    values = np.exp(log_start[:, None] - np.exp(log_k)[:, None] * times) + rng.normal(size=(20, 5))
+    problem = chi.ProblemModellingController(model, chi.GaussianErrorModel())
+    ids = np.repeat(np.arange(20), 5)
+    data = pd.DataFrame({"ID": ids, "TIME": np.tile(times, 20), "DV": values.ravel()})
+    problem.set_data(data)
+    problem.set_population_model({("start", "k"): chi.LogNormalModel(n_dim=2)})
+    problem.set_log_prior(
+        {name: chi.priors.Normal(0, 30) for name in problem.get_parameter_names()}
+    )
+    table = chi.summary(problem.sample(n_draws=200, seed=1))
+    assert table["rhat"].max() < 1.05
+    means = table.loc[["Log mean start", "Log mean k"], "mean"]
+    np.testing.assert_allclose(means, [log_start.mean(), log_k.mean()], atol=0.02)
+
+
+def test_ctrl_c_stops_a_run():
+    class Impatient(chi.LogPosterior):
+        calls = 0
+
+        def evaluateS1(self, parameters):
+            self.calls += 1
+            if self.calls == 2000:
+                raise KeyboardInterrupt
+            return super().evaluateS1(parameters)
+
+    with pytest.raises(KeyboardInterrupt):
+        sample(Impatient(single().get_log_likelihood(), single().get_log_prior()), seed=1)
