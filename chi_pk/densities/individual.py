@@ -1,5 +1,6 @@
 """The likelihood and posterior of one individual."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array, Seed
 from chi_pk.data.observations import Observations
+from chi_pk.data.protocol import protocol_of
+from chi_pk.data.schedule import RESET, Schedule
 from chi_pk.data.subjects import id_text
 from chi_pk.densities.base import BatchDensity
 from chi_pk.densities.channels import check
@@ -58,7 +61,7 @@ class LogLikelihood(BatchDensity):
         """The likelihood of one of the subjects, with its ID."""
         likelihood = cls._of(subjects, subjects.observations.select([position]))
         if subjects.ids[position] is not None:
-            likelihood.set_id(subjects.ids[position])
+            likelihood.set_id(id_text(subjects.ids[position]))
         return likelihood
 
     @classmethod
@@ -90,8 +93,19 @@ class LogLikelihood(BatchDensity):
         return list(self._submodels.names)
 
     def get_submodels(self) -> dict[str, Any]:
-        """Copies of the ``Mechanistic model`` and of the list of ``Error models``."""
-        return self._submodels.as_dict()
+        """Copies of the ``Mechanistic model`` and of the list of ``Error models``.
+
+        If the individual's doses came from data, they are the model's regimen. A warning says so
+        where a regimen cannot hold them.
+        """
+        models, schedule = self._submodels.as_dict(), self._observations.schedule
+        model = models["Mechanistic model"]
+        if not self._own_regimen and model.supports_dosing():
+            try:
+                _give_doses(model, schedule)
+            except ValueError as error:
+                warnings.warn(f"The model lacks the doses in the data. {error}", stacklevel=2)
+        return models
 
     def n_observations(self) -> list[int]:
         """The number of observations of each output."""
@@ -103,8 +117,8 @@ class LogLikelihood(BatchDensity):
         return len(self._submodels.names)
 
     def set_id(self, label: Any) -> None:
-        """Set the ID, as text. A whole number loses its decimal point."""
-        self._id = id_text(label)
+        """Set the ID, as text. A float is taken as an integer."""
+        self._id = str(int(label) if isinstance(label, float | np.floating) else label)
         self._batch = None
 
     def _values(self, points: Array) -> Array:
@@ -233,6 +247,16 @@ class LogPosterior(BatchDensity):
         return self._log_likelihood._failure(point, gradient)
 
 
+def _give_doses(model: Any, schedule: Schedule) -> None:
+    """Make the doses of a schedule the model's own regimen."""
+    if not len(schedule.doses) and model.dosing_regimen() is None:
+        return
+    elsewhere = (schedule.doses["state"] != (model._dose_targets()[1] or 0)).any()
+    if schedule.n_subjects > 1 or elsewhere or (schedule.evid >= RESET).any():
+        raise ValueError("A regimen is for one subject and one route, and has no resets.")
+    model.set_dosing_regimen(protocol_of(schedule.time[schedule.is_dose], schedule.doses))
+
+
 def _rows_inside(log_priors: Array) -> Any:
     """An index of the rows inside the prior's support, or ``None`` if there are none."""
     inside = log_priors > -np.inf
@@ -262,6 +286,8 @@ def _by_output(data: Any, outputs: list[str], what: str) -> list[Array]:
     if len(outputs) == 1 and (len(data) != 1 or np.ndim(next(iter(data))) == 0):
         data = [data]
     parts = [np.asarray(part, dtype=float) for part in data]
+    if len(outputs) == 1 and parts[0].shape[1:] == (1,):  # a column, as `ErrorModel.sample` gives
+        parts = [parts[0][:, 0]]
     if len(parts) != len(outputs) or any(part.ndim != 1 for part in parts):
         raise ValueError(f"Give one sequence of {what} for each of the outputs {outputs}.")
     return parts

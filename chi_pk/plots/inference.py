@@ -23,7 +23,7 @@ class ParameterEstimatePlot(MultiFigure):
     """How the estimates of repeated optimisations spread."""
 
     def __init__(self) -> None:
-        super().__init__(updatemenu=False)
+        super().__init__()
 
     def add_data(
         self,

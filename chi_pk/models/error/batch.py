@@ -88,6 +88,7 @@ class BatchErrorModel(ErrorModel):
     ) -> tuple[float, Array]:
         y, f = self._paired(observations, model_output)
         slopes = np.asarray(model_sensitivities, dtype=float)
+        slopes = slopes[:, None] if slopes.ndim == 1 else slopes
         if slopes.ndim != 2 or len(slopes) != len(y):
             raise ValueError(
                 f"The sensitivities need a row for each of the {len(y)} observations and a column "

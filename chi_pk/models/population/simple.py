@@ -168,11 +168,11 @@ class HeterogeneousModel(SimpleModel):
         super().__init__(n_dim, dim_names)
         self.set_n_ids(n_ids)
 
-    def set_n_ids(self, n_ids: int) -> None:
-        """Set the number of individuals. A new number restores the default names."""
+    def set_n_ids(self, n_ids: int, no_shortcut: bool = False) -> None:
+        """Set the number of individuals. A new number, or ``no_shortcut``, resets the names."""
         before = self._n_ids
         super().set_n_ids(n_ids)
-        if self._n_ids != before:
+        if self._n_ids != before or no_shortcut:
             self._parameter_names = self._default_names()
 
     def get_special_dims(self) -> tuple[list[list[Any]], int, int]:
