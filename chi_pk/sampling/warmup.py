@@ -81,8 +81,8 @@ def warm_up(
                 return target, WarmStart(tuning, draws[:, -1])
             n_windows, n_draws = n_windows + 1, n_draws + draws.shape[1]
             # Divergences show a region that needs smaller steps than the average one.
-            caution = min(10 * statistics["diverging"].mean(), 0.15) if n_windows > 1 else 0
-            accept = max(target_accept, min(target_accept + caution, 0.95))
+            rise = min(10 * statistics["diverging"].mean(), 0.15) if n_windows > 1 else 0
+            accept = max(target_accept, min(target_accept + rise, 0.95))
             watched = np.dstack([np.delete(draws, target.blocks, axis=2), statistics["lp"]])
             settled = bool(np.max(plain_rhat(np.moveaxis(watched, 2, 0))) < SETTLED_RHAT)
             draws = draws[_sources(statistics["lp"], draws.shape[2], rng)]
