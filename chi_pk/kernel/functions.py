@@ -119,10 +119,11 @@ class FunctionWriter:
         for node, slope in gradient.items():
             self._sloped.add(node)
             lines[f"m->constant_gradient[{self._slot(node)}] += keep(m->active, {{}});"] = slope
+        body = self._body(lines, {}, self._is_hoisted)
         return (
             f"OUT_OF_LINE void {name}_back(const struct model *m, vec t, const vec *x, "
             f"const vec *seeds, vec *restrict out) {{\n"
-            f"  const vec *restrict c = m->constants;\n{self._body(lines, {}, self._is_hoisted)}}}\n"
+            f"  const vec *restrict c = m->constants;\n{body}}}\n"
         )
 
     def constants_back(self) -> str:

@@ -68,7 +68,7 @@ class MLP:
         return sum((before + self.bias) * after for before, after in pairwise(self.sizes))
 
     def weight_names(self, name: str) -> list[str]:
-        """Layer by layer and unit by unit: ``nn.w1[to,from]`` for each input, then ``nn.b1[to]``."""
+        """By layer and then by unit: ``nn.w1[to,from]`` for each input, then ``nn.b1[to]``."""
         return [
             f"{name}.w{layer}[{to},{source}]" if source <= before else f"{name}.b{layer}[{to}]"
             for layer, (before, after) in enumerate(pairwise(self.sizes), 1)
@@ -102,7 +102,7 @@ class MLP:
         return weights
 
     def __call__(self, weights: ArrayLike, inputs: ArrayLike) -> Array:
-        """Outputs ``(..., n, n_outputs)`` from weights ``(..., n_weights)`` and ``(n, n_inputs)``."""
+        """``(..., n, n_outputs)``, from weights ``(..., n_weights)`` and ``(n, n_inputs)``."""
         units = np.asarray(inputs, dtype=float)
         for depth, layer in enumerate(self.layers(np.asarray(weights, dtype=float))):
             if depth and self.activation == "tanh":
