@@ -2,7 +2,11 @@
 
 Times are CPU seconds on one thread, the compiler's included, in a new process with an empty kernel
 cache. Warm calls give the median of five rounds. chi needs a few minutes, because it compiles again
-for every subject. Where a result is not random, the two sides must agree on it.
+for every subject.
+
+"gap" is the relative difference between the two sides' results, where they are not random. It must
+be within chi's solver error. That error reaches some per cent in the gradient of one likelihood,
+whose terms nearly cancel, so there ours must match the closed form instead.
 """
 
 import importlib
@@ -26,7 +30,7 @@ TARGETS = {
     "build a population problem": 100,
     "predict 1000 individuals": 10,
 }
-TOLERANCE = 5e-3  # chi solves to a relative tolerance of 1e-4 a step.
+CHI_ERROR, OWN_ERROR = 5e-3, 1e-6
 
 
 class Record:
@@ -35,6 +39,7 @@ class Record:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
         self.values: dict[str, list[Any]] = {}
+        self.exact: dict[str, list[Any]] = {}
 
     def once(self, label: str, work: Callable[[], Any]) -> Any:
         result, self.seconds[label] = harness.timed(work)
@@ -83,11 +88,18 @@ def _individual(record: Record, chi: Any, model: Any) -> None:
     record.compared("simulate, sensitivities", lambda: model.simulate(truth[:3], times), 50)
     model.enable_sensitivities(False)
 
-    # A closed form, so that both sides have the very same data. Each dose takes 0.01.
-    since = times[:, None] - np.arange(0, 10, 0.5)
-    infused = (np.exp(-np.maximum(since - 0.01, 0)) - np.exp(-np.maximum(since, 0))) / 0.01
-    curve = (10 * np.exp(-times) + infused.sum(axis=1)) / 2
-    data = np.random.default_rng(1).normal(curve, 0.2)
+    def curve(amount: float, volume: float, k: float) -> Any:
+        since = times[:, None] - np.arange(0, 10, 0.5)  # Each dose takes 0.01.
+        infused = np.exp(-k * np.maximum(since - 0.01, 0)) - np.exp(-k * np.maximum(since, 0))
+        return (amount * np.exp(-k * times) + infused.sum(axis=1) / (0.01 * k)) / volume
+
+    def score(x: Any) -> Any:
+        return -np.sum(((data - curve(*x[:3])) / x[3]) ** 2 + np.log(2 * np.pi * x[3] ** 2)) / 2
+
+    data = np.random.default_rng(1).normal(curve(*truth[:3]), truth[3])
+    gradient = [score(truth + step).imag / 1e-20 for step in 1e-20j * np.eye(4)]
+    record.exact["likelihood, gradient"] = [score(truth), gradient]
+    record.exact["gradient, then value"] = [score(truth), gradient, score(truth)]
     likelihood = chi.LogLikelihood(model, chi.GaussianErrorModel(), data, times)
     record.compared("likelihood, gradient", lambda: likelihood.evaluateS1(truth), 50)
     record.compared("likelihood", lambda: likelihood(truth), 100)
@@ -159,13 +171,24 @@ def _population(record: Record, chi: Any, model: Any, n_subjects: int) -> None:
     )
 
 
+def largest_gap(ours: list[Any], theirs: list[Any]) -> float:
+    import numpy as np
+
+    return np.max([harness.gap(*pair) for pair in zip(ours, theirs, strict=True)])
+
+
 def rows(own: dict[str, Any], peer: dict[str, Any]) -> Iterator[harness.Row]:
     for label, seconds in own["seconds"].items():
-        pairs = zip(own["values"].get(label, ()), peer["values"].get(label, ()), strict=True)
-        faults = {"results differ": any(harness.differs(*pair, TOLERANCE) for pair in pairs)}
         row = {"work": label, "ms": 1e3 * seconds, "chi ms": 1e3 * peer["seconds"][label]}
         row |= {"ratio": row["chi ms"] / row["ms"], "target": TARGETS.get(label)}
-        yield row | {"compared": label in own["values"], "check": harness.check(faults)}
+        faults = {}
+        if values := own["values"].get(label):
+            row["gap"] = largest_gap(values, peer["values"][label])
+            if exact := own["exact"].get(label):
+                faults["not the closed form"] = not largest_gap(values, exact) < OWN_ERROR
+            else:
+                faults["results differ"] = not row["gap"] < CHI_ERROR
+        yield row | {"check": harness.check(faults)}
 
 
 def main() -> bool:

@@ -128,14 +128,19 @@ def check(faults: dict[str, Any]) -> str:
     return ", ".join(name for name, holds in faults.items() if holds) or OK
 
 
-def differs(ours: Any, theirs: Any, tolerance: float) -> bool:
-    """Whether any value is off by more than the tolerance, relative to the largest one."""
+def gap(ours: Any, theirs: Any) -> float:
+    """The largest difference, relative to the largest value."""
     import numpy as np
 
     ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
     if ours.shape != theirs.shape:
-        return True
-    return not np.abs(ours - theirs).max() <= tolerance * np.abs(theirs).max()
+        return np.inf
+    return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+
+
+def differs(ours: Any, theirs: Any, tolerance: float) -> bool:
+    """Whether the gap is above the tolerance, or is no number."""
+    return not gap(ours, theirs) <= tolerance
 
 
 def report(title: str, rows: Iterable[Row]) -> bool:
