@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array
 from chi_pk.densities.subjects import SubjectLikelihoods
+from chi_pk.models.error.batch import step_for
 from chi_pk.models.population import PooledModel
 from chi_pk.models.population.flat import flatten
 
@@ -29,6 +30,7 @@ class MixedModel:
         flat: The ``FlatPopulation``, whose bottom level is the z of link(ψ) = μ + Lz.
         names: The names of θ.
         n_ids, n_effects: The shape of z.
+        random_dims: The dimensions that vary at random: those of z whose SD is not fixed at 0.
         gaussian: Whether all random effects are of the Gaussian family.
         lower, upper: The ends of each θ, from its support, the prior and the bounds.
         bounded: Which θ have an end that is narrower than their support.
@@ -57,6 +59,13 @@ class MixedModel:
             )
         self.n_effects = flat.n_hierarchical_dim
         self.gaussian = not flat.plan.of("truncated", "looped")
+        idle = {
+            dim
+            for role, value in flat.fixed
+            if role.kind == "sd" and value == 0 and not role.shifted
+            for dim in role.dims
+        }
+        self.random_dims = [dim for dim in flat.hierarchical_dims if dim not in idle]
         support = flat.support(subjects.submodels.lower_bounds())
         self.lower, self.upper = (end.copy() for end in support)
         self.prior: BatchPrior | None = None
@@ -74,6 +83,18 @@ class MixedModel:
     def psi(self, theta: Array, z: Array) -> Array:
         """The individual parameters ``(n_ids, n_dim)``, for one θ and z ``(n_ids, n_effects)``."""
         return self.flat.evaluate(theta[None], z[None]).psi[0]
+
+    def log_prior(self, theta: Array) -> tuple[Array, Array]:
+        """The log-prior of ``(B, P)`` θ and its gradient, by differences if it gives none."""
+        if self.prior is None:
+            return np.zeros(len(theta)), np.zeros(theta.shape)
+        if self.prior.differentiable:
+            return self.prior.values_and_gradients(theta)
+        shifts = step_for(theta)[:, None] * np.eye(theta.shape[1])
+        up, down = (np.clip(theta[:, None] + s, self.lower, self.upper) for s in (shifts, -shifts))
+        ends = self.prior.values(np.concatenate([up, down]).reshape(-1, theta.shape[1]))
+        rise = np.subtract(*ends.reshape(2, *theta.shape))
+        return self.prior.values(theta), rise / (up - down).diagonal(0, 1, 2)
 
     def checked(self, theta: ArrayLike) -> Array:
         """θ as a start, if it is one."""

@@ -1,0 +1,68 @@
+"""The coordinates x that a search moves in, scaled to its start."""
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.placement import Placement
+from chi_pk.models.population.links import Link
+
+LINEAR_BELOW = 0.1  # of its start, a pooled parameter moves in equal steps, and above it in ratios
+FLOOR = 1e-10  # of its start, for an error parameter that cannot be 0
+
+
+class Coordinates:
+    """x is the v of ``Placement``, except that a pooled or heterogeneous v is s·sinh(x).
+
+    That is a logarithm for large values, but can reach 0 and change its sign.
+    """
+
+    def __init__(self, model: MixedModel, placement: Placement, start: Array):
+        self.placement = placement
+        flat, self._roles = model.flat, model.flat.roles
+        self._own = np.array([role.kind in ("pooled", "heterogeneous") for role in self._roles])
+        self._scale = np.where(start == 0, 1.0, LINEAR_BELOW * np.abs(start))
+        self.start = self._to_x(placement.to_v(start[None])[0])
+        floored = self._own & (placement.lower == 0) & ~model.bounded
+        self.lower = self._to_x(np.where(floored, FLOOR * start, placement.lower))
+        self.upper = self._to_x(placement.upper)
+        self._model = model
+
+        # For `reach`: a dimension's natural size is 1 on a link's scale, and else that of its θ.
+        self._linked = np.array([link not in (None, Link) for link in flat.links])
+        self._dims = [role.dims[-1] for role in self._roles]
+        self._sized = np.zeros((flat.n_dim, len(start)))
+        self._per_unit = np.ones(len(start))
+        for index, role in enumerate(self._roles):
+            if role.kind in ("mean", "sd", "pooled"):
+                self._sized[list(role.dims), index] = 1
+            elif role.covariate is not None:
+                self._per_unit[index] = 1 / (np.abs(flat.covariates[:, role.covariate]).max() or 1)
+            if role.kind == "sd" or (role.kind == "correlation" and index not in placement.angles):
+                self._per_unit[index] = 0.5
+        self._unit = self._own.copy()
+        self._unit[placement.angles] = True
+        self._least = self._sized @ np.abs(start)
+        self._least = np.where(self._least > 0, LINEAR_BELOW * self._least, 1.0)
+
+    def to_v(self, x: Array) -> Array:
+        """v, for one x or a batch."""
+        return np.where(self._own, self._scale * np.sinh(x), x)
+
+    def slopes(self, x: Array) -> Array:
+        """dv/dx, entry by entry."""
+        return np.where(self._own, self._scale * np.cosh(x), 1.0)
+
+    def to_theta(self, x: Array) -> Array:
+        """θ, for one x."""
+        theta = self.placement.to_theta(self.to_v(x))
+        return np.minimum(np.maximum(theta, self._model.lower), self._model.upper)
+
+    def reach(self, x: Array) -> Array:
+        """How far each x can move before the model is a quite different one."""
+        sizes = np.maximum(self._sized @ np.abs(self.to_v(x)), self._least)
+        sizes[self._linked] = 1.0
+        return np.where(self._unit, 1.0, sizes[self._dims] * self._per_unit)
+
+    def _to_x(self, v: Array) -> Array:
+        return np.where(self._own, np.arcsinh(v / self._scale), v)

@@ -1,0 +1,50 @@
+"""The expected Hessian of -2 log L in the linearised model. It steers and scales a search."""
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices
+from chi_pk.estimation.cohort import Cohort, information
+from chi_pk.estimation.matrices import precision_of, root_of
+
+
+def expected_hessian(
+    cohort: Cohort, z: Array, slots: Indices, weights: Array, entries: tuple[Indices, ...]
+) -> Array:
+    """The Hessian by the edges of a ``Jacobian``, whose ``weights`` are ``(N, n_edges)``."""
+    dims, factor, owners = cohort.dims, cohort.factor, cohort.owners
+    n_dim, first = cohort.centre.shape[1], dims.n_mechanistic
+    psi, slopes, f, sensitivities = cohort.predict(cohort.locate(z)[None])
+    inputs = np.zeros((1 + len(dims.errors), n_dim, len(owners)))
+    inputs[0, :first] = sensitivities[:, 0] * slopes[:first, 0]
+    inputs[range(1, len(inputs)), dims.errors] = slopes[first:, 0]
+    local = information(cohort.subjects, f, psi, dims.errors)[:, :, 0]
+    weighted = np.einsum("uvn,vdn->udn", local, inputs)
+    if not np.isfinite(np.add.reduce(weighted, None)):
+        inputs, weighted = (np.where(np.isfinite(weighted), x, 0.0) for x in (inputs, weighted))
+    across = cohort.subjects.totals(np.einsum("udn,ukn->dkn", weighted, inputs[:, dims.random]))
+    across = across.transpose(2, 0, 1)
+    own = across[:, dims.random]
+    spread = factor @ root_of(precision_of(factor, own))[0]
+
+    # In the centres: the information of the data, less what the random effects absorb.
+    hessian = np.zeros((len(slots), len(slots)))
+    edges = np.flatnonzero(slots < n_dim)
+    at, by_sample = slots[edges], weights[:, edges].T.take(owners, 1)
+    whole = np.add.reduce((inputs[:, at] * by_sample) @ (weighted[:, at] * by_sample).mT)
+    absorbed = ((across @ spread)[:, at] * weights[:, edges, None]).mT
+    absorbed = absorbed.reshape(len(z) * z.shape[1], len(edges))
+    hessian[edges[:, None], edges] = whole - absorbed.T @ absorbed
+
+    # In the factor: tr(K dΩ K dΩ) / 2, where K is the precision of a subject's own estimate.
+    edges = np.flatnonzero(slots >= n_dim)
+    rows, columns = (part[slots[edges] - n_dim] for part in entries)
+    half = own @ spread
+    precision = own - half @ half.mT
+    mixed = precision @ factor
+    crossed = mixed[:, rows[:, None], columns]
+    pairs = precision[:, rows[:, None], rows] * (factor.mT @ mixed)[:, columns[:, None], columns]
+    pairs += crossed * crossed.mT
+    hessian[edges[:, None], edges] = np.einsum(
+        "ne,nef,nf->ef", weights[:, edges], pairs, weights[:, edges]
+    )
+    return 2 * hessian

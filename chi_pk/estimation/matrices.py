@@ -1,0 +1,41 @@
+"""Linear algebra on stacks of small matrices."""
+
+import numpy as np
+
+from chi_pk.arrays import Array
+
+LEAST_CURVATURE = 0.01  # stands in for smaller eigenvalues where a matrix is not definite
+
+
+def times(matrices: Array, vectors: Array) -> Array:
+    """``(..., m, n)`` times ``(..., n)``."""
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def outer(left: Array, right: Array) -> Array:
+    """``(..., m)`` and ``(..., n)`` to ``(..., m, n)``."""
+    return left[..., None] * right[..., None, :]
+
+
+def precision_of(factor: Array, hessian: Array) -> Array:
+    """I + L'AL, the curvature in z, given that of the data in μ + Lz. I where it is not finite."""
+    precision = factor.mT @ hessian @ factor
+    if not np.isfinite(np.add.reduce(precision, None)):
+        precision[~np.isfinite(precision).all((1, 2))] = 0
+    precision += np.eye(precision.shape[1])
+    return precision
+
+
+def root_of(precision: Array) -> tuple[Array, Array]:
+    """The upper triangular S whose SS' is the inverse, and the log-determinant.
+
+    Where a matrix is not positive definite, its eigenvalues count with their size.
+    """
+    try:
+        lower = np.linalg.cholesky(precision)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(precision)
+        least = np.maximum(LEAST_CURVATURE * (values[:, :1] <= 0), 1e-13 * values[:, -1:])
+        values = np.maximum(np.abs(values), np.maximum(least, -1e-13 * values[:, :1]))
+        lower = np.linalg.cholesky((vectors * values[:, None]) @ vectors.mT)
+    return np.linalg.inv(lower.mT), 2 * np.add.reduce(np.log(lower.diagonal(0, 1, 2)), 1)

@@ -1,0 +1,96 @@
+"""The estimation methods by name."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from chi_pk.arrays import Seed
+from chi_pk.estimation import fo, foce, focei, laplace, pooled, search
+from chi_pk.estimation.cohort import Dimensions
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.objective import Method, Objective
+from chi_pk.estimation.quadrature import Quadrature, default_nodes
+from chi_pk.estimation.result import Estimate, Monitor
+from chi_pk.models.error.looping import LoopingChannel
+
+STOCHASTIC = ("saem", "vem")
+METHODS = ("naive_pooled", "fo", "foce", "focei", "laplace", "agq", *STOCHASTIC)
+MOST_EFFECTS_ON_A_GRID = 4  # when the method does not ask for one
+
+
+def estimate(
+    model: MixedModel,
+    method: str,
+    theta: ArrayLike,
+    max_iterations: int | None = None,
+    seed: Seed = None,
+    monitor: Monitor | None = None,
+    **options: Any,
+) -> Estimate:
+    """Fit a model from the start θ. Without random effects, every method is the pooled fit."""
+    check(model, method)
+    start, monitor = model.checked(theta), monitor or Monitor(display=False)
+    if max_iterations is not None and not max_iterations >= 0:
+        raise ValueError(f"max_iterations is {max_iterations}. Give 0 or more, or None.")
+    if method in STOCHASTIC and model.random_dims:
+        module, rng = (
+            importlib.import_module(f"{__package__}.{method}"),
+            np.random.default_rng(seed),
+        )
+        result = module.estimate(model, start, max_iterations, rng, monitor, **options)
+    else:
+        result = search.estimate(
+            objective(model, method, **options), start, max_iterations, monitor
+        )
+    result.history = monitor.history
+    return result
+
+
+def objective(model: MixedModel, method: str, **options: Any) -> Objective:
+    """A method's -2 log L. The stochastic ones have quadrature, or with many effects Laplace."""
+    if method in STOCHASTIC:
+        method, options = "agq" if model.n_effects <= MOST_EFFECTS_ON_A_GRID else "laplace", {}
+    check(model, method)
+    if unknown := sorted(set(options) - ({"n_nodes"} if method == "agq" else set())):
+        raise ValueError(f'The method "{method}" has no option {", ".join(unknown)}.')
+    if not model.random_dims:
+        return Objective(model, Method(pooled.marginal, is_conditional=False))
+    if method == "agq":
+        n_nodes = options.get("n_nodes", default_nodes(model.n_effects))
+        return Objective(model, Method(Quadrature(n_nodes, model.n_effects)))
+    chosen = {
+        "fo": Method(fo.marginal, is_conditional=False),
+        "foce": Method(foce.marginal, cohort=foce.HeldCohort),
+        "focei": Method(focei.marginal),
+        "laplace": Method(laplace.marginal),
+    }
+    return Objective(model, chosen[method])
+
+
+def check(model: MixedModel, method: str) -> None:
+    """Refuse a method that cannot serve the model, and say which ones can."""
+    if method not in METHODS:
+        raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+    if reason := _obstacle(model, method):
+        others = ", ".join(f'"{other}"' for other in METHODS if not _obstacle(model, other))
+        raise ValueError(f'The method "{method}" {reason}. These can fit this model: {others}.')
+
+
+def _obstacle(model: MixedModel, method: str) -> str | None:
+    if method == "saem" or (not model.random_dims and model.gaussian):
+        return None
+    if method == "naive_pooled":
+        return "takes no random effects"
+    if not model.gaussian:
+        return "needs random effects that are normal, log-normal or logit-normal"
+    channels, varying = model.subjects.channels, Dimensions(model).random_errors
+    if method in ("fo", "foce"):
+        if not all(channel.gaussian for channel in channels):
+            return "needs Gaussian or log-normal errors, and no censoring"
+        if varying:
+            return "cannot let error parameters vary between subjects"
+    if method == "focei" and varying and any(isinstance(c, LoopingChannel) for c in channels):
+        return "cannot let the parameters of a user's error model vary between subjects"
+    return None

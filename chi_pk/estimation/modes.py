@@ -1,0 +1,163 @@
+"""Each subject's conditional mode: the z that minimises J = -ln p(y | z) + z'z / 2."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices, Mask
+from chi_pk.estimation.cohort import Cohort, Scores
+from chi_pk.estimation.matrices import precision_of, root_of, times
+
+# Distances from the mode, in conditional SDs. The objectives correct for what is left.
+ROUGH, NEAR, THERE = 0.3, 0.03, 3e-3
+DIFFERENCE = 1e-4
+LONGEST_STEP = 1.5  # on the log or logit scale
+MAX_STEPS = 60
+NOISE = 1e-7
+WORTH_SELECTING = 600  # samples, from which it pays to leave finished subjects out
+CLEARLY_BETTER = 0.05
+OTHER_STARTS = 1.5  # SDs from the centre
+
+
+class Probe(NamedTuple):
+    """J and Newton's step at one z for each subject."""
+
+    z: Array  # (N, k)
+    phi: Array  # (N, d)
+    scores: Scores
+    joint: Array  # (N,)
+    step: Array  # (N, k)
+    distance: Array  # (N,): the step's squared length in conditional SDs
+    root: Array  # (N, k, k): a square root of the inverse of the curvature in z
+    hessian: Array  # (N, d, k): of -ln p(y | φ), by φ and its random part; (N, k, k) if rough
+    steps: Array  # (N, k): what the further rows of `scores` are differences over
+
+
+class Guess(NamedTuple):
+    """Where to start, and what the true Hessian there is thought to add to the information."""
+
+    z: Array
+    bend: Array
+
+
+def find_modes(cohort: Cohort, guess: Guess, is_near: bool = False) -> Probe:
+    """The modes downhill from a guess, with true Hessians."""
+    z = guess.z if is_near else _approach(cohort, guess, NEAR)[0]
+    return _polish(cohort, z)
+
+
+def search_widely(cohort: Cohort, z: Array) -> tuple[Array, Mask]:
+    """The best of the modes downhill from z, the centre, and either side of that along each axis.
+
+    Also says for which subjects it is clearly better than z's own.
+    """
+    n, k = z.shape
+    others = OTHER_STARTS * np.concatenate([np.zeros((1, k)), np.eye(k), -np.eye(k)])
+    starts = np.concatenate([z[None], others[:, None].repeat(n, 1)])
+    copies = cohort.select(np.tile(np.arange(n), len(starts)))
+    guess = Guess(starts.reshape(-1, k), np.zeros(copies.factor.shape))
+    ends, joint = _approach(copies, guess, ROUGH)
+    joint = joint.reshape(-1, n)
+    is_better = joint.min(0) < joint[0] - CLEARLY_BETTER
+    return ends.reshape(-1, n, k)[joint.argmin(0) * is_better, np.arange(n)], is_better
+
+
+def probe_exactly(cohort: Cohort, z: Array) -> Probe:
+    """With the true Hessian, from differences of gradients over further rows."""
+    phi = cohort.locate(z)
+    steps = cohort.steps(phi, DIFFERENCE)
+    scores = cohort.score(cohort.stencil(phi, steps))
+    hessian = (scores.gradient[1:] - scores.gradient[0]).transpose(1, 2, 0) / steps[:, None]
+    scores.value[0, np.add.reduce(scores.value) == np.inf] = np.inf
+    return _probe(cohort, z, phi, scores, hessian[:, cohort.dims.random], hessian, steps)
+
+
+def _probe_roughly(cohort: Cohort, z: Array, bend: Array) -> Probe:
+    phi = cohort.locate(z)
+    scores = cohort.score(phi[None])
+    hessian = cohort.gauss_newton(scores.inputs, cohort.weights(scores)) + bend
+    return _probe(cohort, z, phi, scores, hessian, hessian, z[:, :0])
+
+
+def _probe(
+    cohort: Cohort, z: Array, phi: Array, scores: Scores, own: Array, hessian: Array, steps: Array
+) -> Probe:
+    joint = scores.value[0] + 0.5 * np.add.reduce(z * z, 1)
+    slope = z + times(cohort.factor.mT, scores.gradient[0][:, cohort.dims.random])
+    root, _ = root_of(precision_of(cohort.factor, 0.5 * (own + own.mT)))
+    white = times(root.mT, slope)
+    distance = np.where(joint < np.inf, np.add.reduce(white * white, 1), 0.0)
+    return Probe(z, phi, scores, joint, -times(root, white), distance, root, hessian, steps)
+
+
+def _approach(cohort: Cohort, guess: Guess, tolerance: float) -> tuple[Array, Array]:
+    """Scoring steps, each of one row. Gives z after a last step that is not checked, and its J."""
+
+    def prober(rows: Indices) -> Callable[[Cohort, Array], Probe]:
+        return partial(_probe_roughly, bend=guess.bend[rows])
+
+    z, joint, step, distance, _ = _descend(cohort, guess.z, prober, tolerance, MAX_STEPS)
+    close = distance <= tolerance**2
+    return np.where(
+        close[:, None] & (joint < np.inf)[:, None], z + step, z
+    ), joint - 0.5 * distance * close
+
+
+def _polish(cohort: Cohort, z: Array) -> Probe:
+    z, *_, last = _descend(cohort, z, lambda rows: probe_exactly, THERE, MAX_STEPS)
+    return last or probe_exactly(cohort, z)
+
+
+def _descend(
+    cohort: Cohort,
+    z: Array,
+    prober: Callable[[Indices], Callable[[Cohort, Array], Probe]],
+    tolerance: float,
+    n_steps: int,
+) -> tuple[Array, Array, Array, Array, Probe | None]:
+    """Damped Newton steps. Gives z, J, the step, the distance, and the probe at z if at hand.
+
+    Finished subjects stay put, so no result depends on its neighbours.
+    """
+    rows = np.arange(len(z))
+    probe = prober(rows)
+    last = probe(cohort, z)
+    state = [z.copy(), last.joint.copy(), last.step.copy(), last.distance.copy()]
+    z, joint, step, distance = state
+    damping, whole, is_current = np.ones(len(z)), None, True
+    for _ in range(n_steps):
+        active = distance * damping * damping > tolerance**2
+        n_active = np.count_nonzero(active)
+        if not n_active:
+            break
+        if 2 * n_active <= len(z) and len(cohort.owners) > WORTH_SELECTING:
+            whole = _put(whole, rows, state)
+            rows, damping, cohort = (
+                rows[active],
+                damping[active],
+                cohort.select(active.nonzero()[0]),
+            )
+            z, joint, step, distance = state = [part[active] for part in state]
+            probe, active = prober(rows), active[active]
+        moves = np.abs(times(cohort.factor, step))
+        longest = np.maximum.reduce(moves, 1, where=cohort.dims.linked, initial=1e-300)
+        share = np.minimum(damping, LONGEST_STEP / longest)
+        trial = np.where(active[:, None], z + share[:, None] * step, z)
+        last = probe(cohort, trial)
+        better = ~active | (last.joint <= joint + NOISE - 0.05 * share * distance)
+        is_current = bool(better.all())
+        for part, new in zip(state, (trial, last.joint, last.step, last.distance), strict=True):
+            np.copyto(part.T, new.T, where=better)
+        damping = np.where(active, np.where(better, np.minimum(2 * damping, 1), share / 4), damping)
+    z, joint, step, distance = _put(whole, rows, state)
+    return z, joint, step, distance, last if is_current and whole is None else None
+
+
+def _put(whole: list[Array] | None, rows: Indices, state: list[Array]) -> list[Array]:
+    if whole is None:
+        return state
+    for everyone, some in zip(whole, state, strict=True):
+        everyone[rows] = some
+    return whole

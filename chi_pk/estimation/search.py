@@ -1,0 +1,160 @@
+"""The maximum of an approximate likelihood, or of its posterior."""
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.estimation.coordinates import Coordinates
+from chi_pk.estimation.matrices import times
+from chi_pk.estimation.objective import Evaluation, Objective
+from chi_pk.estimation.result import Estimate, Monitor
+from chi_pk.estimation.trust_region import Point, minimise
+
+MAX_ITERATIONS = 1000
+TOLERANCE, POOLED_TOLERANCE = 1e-6, 1e-8  # what may be left to gain, in -2 log L
+MAX_RESTARTS = 20
+FLAT = 1e-4  # A parameter is at 0 if it costs less than this to put it there.
+
+
+class Search:
+    """An objective and any prior, as a ``Landscape`` in coordinates that suit the start."""
+
+    def __init__(self, objective: Objective, start: Array):
+        self.objective, self.model = objective, objective.model
+        self.coordinates = Coordinates(self.model, objective.placement, start)
+        self.lower, self.upper = self.coordinates.lower, self.coordinates.upper
+        self.reach = self.coordinates.reach
+
+    def at(self, x: Array, near: Point | None) -> Point:
+        """One evaluation, whose modes start from those of a point nearby, or from 0."""
+        values, gradients, details = self._evaluate(x[None], near)
+        return Point(x, float(values[0]), gradients[0], details)
+
+    def around(self, xs: Array, near: Point) -> tuple[Array, Array]:
+        """The values and gradients of a batch."""
+        return self._evaluate(xs, near)[:2]
+
+    def expected_hessian(self, point: Point) -> Array:
+        """That of the linearised model, and the prior's by differences."""
+        x, expansion = point.x, point.details.expansion
+        hessian = self.objective.expected_hessian(
+            self.coordinates.to_v(x), expansion and expansion.z
+        )
+        slopes = self.coordinates.slopes(x)
+        hessian *= slopes * slopes[:, None]
+        if self.model.prior is not None:
+            steps = 1e-6 * self.reach(x) * np.where(self.upper - x < x - self.lower, -1, 1)
+            gradients = self._penalty(np.vstack([x, x + np.diag(steps)]))[1]
+            bends = np.nan_to_num((gradients[1:] - gradients[0]) / steps[:, None], False, 0, 0, 0)
+            values, vectors = np.linalg.eigh(0.5 * (bends + bends.T))
+            hessian += (vectors * np.maximum(values, 0)) @ vectors.T
+        return hessian
+
+    def _evaluate(self, xs: Array, near: Point | None) -> tuple[Array, Array, Evaluation]:
+        result = self.objective.evaluate(self.coordinates.to_v(xs), near and near.details.expansion)
+        values = np.add.reduce(result.values, 1)
+        gradients = np.add.reduce(result.gradients, 1) * self.coordinates.slopes(xs)
+        if self.model.prior is not None:
+            penalties, slopes = self._penalty(xs)
+            values = np.where(np.isfinite(penalties + slopes.sum(1)), values + penalties, np.inf)
+            gradients += slopes
+        return values, gradients, result
+
+    def _penalty(self, xs: Array) -> tuple[Array, Array]:
+        """-2 ln prior(θ) and its gradient in x. There is no Jacobian: the maximum is that in θ."""
+        coordinates = self.coordinates
+        values, d_theta = self.model.log_prior(np.array([coordinates.to_theta(x) for x in xs]))
+        slopes = np.array([coordinates.placement.theta_slopes(v) for v in coordinates.to_v(xs)])
+        return -2 * values, -2 * times(slopes.mT, d_theta) * coordinates.slopes(xs)
+
+
+@np.errstate(all="ignore")
+def estimate(
+    objective: Objective, start: Array, max_iterations: int | None, monitor: Monitor
+) -> Estimate:
+    """Search from a start. After Ctrl-C the result is the best point so far."""
+    model, search = objective.model, Search(objective, start)
+    point = search.at(search.coordinates.start, None)
+    if not np.isfinite(point.value):
+        raise ValueError(_why_not(search, start, point))
+    left = MAX_ITERATIONS if max_iterations is None else max_iterations
+    if not left:
+        monitor.record(start, point.value)
+        return _result(search, point, start, False, "Evaluated at the start, without a search.")
+
+    def report(accepted: Point, gradient: float) -> None:
+        nonlocal point
+        point = accepted
+        monitor.record(search.coordinates.to_theta(point.x), point.value, gradient)
+
+    tolerance = TOLERANCE if model.random_dims else POOLED_TOLERANCE
+    try:
+        for _ in range(MAX_RESTARTS):
+            point, converged, message, used = minimise(search, point, tolerance, left, report)
+            left -= used
+            # A subject may have followed a mode that is no longer its best.
+            better = objective.with_better_modes(search.coordinates.to_v(point.x), point.details)
+            if not left or better is point.details:
+                break
+            other = search.at(point.x, point._replace(details=better))
+            point, converged, message = other, False, "Subjects keep changing between their modes."
+    except KeyboardInterrupt:
+        result = _result(search, point, search.coordinates.to_theta(point.x), False, "Interrupted.")
+        result.interrupted = True
+        return result
+    result = _result(search, point, search.coordinates.to_theta(point.x), converged, message)
+    result.on_boundary = _on_boundary(search, point, result.theta)
+    return result
+
+
+def _result(search: Search, point: Point, theta: Array, converged: bool, message: str) -> Estimate:
+    objective, model, expansion = search.objective, search.model, point.details.expansion
+    if expansion is None:
+        z = objective.modes(theta).z
+    else:
+        # The search's factor may differ from θ's own in its signs, and if singular by a rotation.
+        eta = times(objective.factors(search.coordinates.to_v(point.x)), expansion.z)
+        factor = model.flat.moments(theta[None])[1][0]
+        sd = np.sqrt(np.add.reduce(factor * factor, 2))
+        unit = np.where(sd[..., None] > 0, factor / sd[..., None], np.eye(model.n_effects))
+        z = times(np.linalg.inv(unit), np.where(sd > 0, eta / sd, 0.0))
+    return Estimate(theta, z, model.psi(theta, z), point.details.values[0], converged, message)
+
+
+def _on_boundary(search: Search, point: Point, theta: Array) -> list[str]:
+    """The parameters at a bound, the SDs at 0, and the correlations of singular matrices."""
+    model, x = search.model, point.x
+    at_end = (x <= search.lower) | (x >= search.upper)
+    # Near 0 the information in an SD falls with its square, so this does not depend on units.
+    v = search.coordinates.to_v(x)
+    information = search.objective.expected_hessian(v, (e := point.details.expansion) and e.z)
+    vanishes = information.diagonal() * v * v < FLAT
+    for index, role in enumerate(model.flat.roles):
+        at_end[index] |= role.kind != "correlation" and model.lower[index] == 0 and vanishes[index]
+    for index in search.objective.placement.angles:
+        at_end[index] |= abs(theta[index]) > 1 - FLAT
+    for sds, correlations, (rows, columns) in search.objective.placement.blocks:
+        at_end[sds] &= theta[sds] ** 2 * information.diagonal()[sds] < FLAT
+        at_end[sds] &= theta[sds] < 1e-2 * search.reach(x)[sds]
+        matrix = np.eye(len(sds))
+        matrix[rows, columns] = theta[correlations] * ~(at_end[sds][rows] | at_end[sds][columns])
+        values, vectors = np.linalg.eigh(matrix)
+        involved = (vectors[:, values < FLAT] ** 2).sum(1) > 0.01
+        at_end[correlations] = involved[rows] & involved[columns]
+    return [name for name, own in zip(model.names, at_end, strict=True) if own]
+
+
+def _why_not(search: Search, start: Array, point: Point) -> str:
+    model, failed = search.model, np.flatnonzero(point.details.values[0] == np.inf)
+    psi = model.psi(start, np.zeros((model.n_ids, model.n_effects)))
+    if not len(failed):
+        cause = "The prior has no density there."
+    elif np.isnan(psi).any():
+        cause = "The SDs and correlations are those of no covariance matrix."
+    else:
+        some = model.subjects.select(failed[:1])
+        cause = (
+            some.explain(psi[None, failed[:1]])
+            or some.failure(psi[None, failed[:1]], gradient=True)
+            or f"The derivatives are not finite for ID {some.ids[0]}."
+        )
+    return f"The objective cannot be computed at the start. {cause} Try other initial values."
