@@ -66,9 +66,11 @@ class Cells:
         return cls(source, columns, rows, repeated=repeated, **more)
 
     @classmethod
-    def of_frame(cls, frame: Any, source: str = "The table", from_file: bool = False) -> "Cells":
-        """A copy of a DataFrame's cells. Named levels of its index count as columns."""
-        names, arrays = list(frame.columns), arrays_of(frame)
+    def of_frame(
+        cls, frame: Any, source: str = "The table", from_file: bool = False, copy: bool = True
+    ) -> "Cells":
+        """A DataFrame's cells. Named levels of its index count as columns."""
+        names, arrays = list(frame.columns), arrays_of(frame, copy)
         for level, name in enumerate(frame.index.names):
             if name is not None and key_of(name) not in map(key_of, names):
                 names.append(name)

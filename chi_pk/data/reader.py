@@ -45,6 +45,10 @@ def read_events(
         cells = read_file(Path(source).expanduser(), theirs, decimal, sheet)
     else:
         cells = replace(Cells.of_frame(_as_frame(source)), decimal=decimal or ".")
+    return _checked(cells, theirs, query, locf=covariates == "locf")
+
+
+def _checked(cells: Cells, theirs: Mapping[str, str], query: str | None, locf: bool) -> EventTable:
     cells = _without_comments(cells)
     cells = _without_empty_rows(cells.renamed(theirs) if theirs else cells)
     if not len(cells):
@@ -53,14 +57,21 @@ def read_events(
         cells = cells.take(np.flatnonzero(is_true(evaluate(query, cells))))
         if not len(cells):
             raise ValueError(f"{cells.source} has no row that meets the query {query[:80]!r}.")
-    return EventTable(cells, locf=covariates == "locf")
+    return EventTable(cells, locf)
 
 
-def as_event_table(source: Any) -> EventTable:
-    """An ``EventTable`` as it is, or that of a ``Regimen``, DataFrame or path."""
+def as_event_table(source: Any, brief: bool = False) -> EventTable:
+    """An ``EventTable`` as it is, or that of a ``Regimen``, DataFrame or path.
+
+    A ``brief`` one is dropped before the caller returns, so it may share a DataFrame's memory.
+    """
     if isinstance(source, EventTable):
         return source
-    return source.for_subjects(1) if isinstance(source, Regimen) else read_events(source)
+    if isinstance(source, Regimen):
+        return source.for_subjects(1)
+    if brief and not isinstance(source, str | os.PathLike):
+        return _checked(Cells.of_frame(_as_frame(source), copy=False), {}, None, locf=False)
+    return read_events(source)
 
 
 def _as_frame(source: Any) -> Any:

@@ -181,6 +181,11 @@ class EventTable:
             self._locf,
         )
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the rows act in the order that they were given."""
+        return self._order is None
+
     @cached_property
     def sample_rows(self) -> Indices:
         """For each sample of ``schedule``, its position among the ``EVID`` 0 rows."""
@@ -219,6 +224,36 @@ class EventTable:
             np.zeros(len(rows)) if censoring is None else censoring[rows],
             np.full(len(rows), np.nan) if limits is None else limits[rows],
         )
+
+    def sample_outputs(
+        self, states: Sequence[str], outputs: Sequence[str], labels: Mapping[str, Any] | None
+    ) -> tuple[Indices, list[Any]]:
+        """Each sample's output, and each output's ``DVID`` in the style of this table.
+
+        In a table with values, a sample that has none may name no output, and is then negative.
+        """
+        rows = self._rows_of(self._evid == SAMPLE)
+        needed: Mask | bool = True
+        if self._measured is not None and self._measured.usable.any():
+            needed = self._measured.usable[rows]
+        found = read_outputs(self._cells, rows, outputs, states, labels, needed)
+        if labels is not None:
+            return found, [labels.get(name, name) for name in outputs]
+        is_named = "DVID" in self._cells and self._cells.parsed("DVID")[1] is not None
+        return found, list(outputs) if is_named else list(range(1, len(outputs) + 1))
+
+    def occasions(self, column: str) -> tuple[Array, Array]:
+        """Each record's occasion, counted from 0 within its subject, and the column's values.
+
+        The values are ``(n_subjects, n_occasions)``, with NaN where a subject has fewer.
+        """
+        pairs = np.column_stack([self._subjects, self.column(column)])
+        distinct, inverse = np.unique(pairs, axis=0, return_inverse=True)
+        subjects = distinct[:, 0].astype(np.int64)
+        ranks = np.arange(len(distinct)) - np.searchsorted(subjects, subjects)
+        values = np.full((len(self._ids), ranks.max() + 1), np.nan)
+        values[subjects, ranks] = distinct[:, 1]
+        return ranks[inverse.ravel()].astype(float), values
 
     @property
     def observation_rows(self) -> Indices:

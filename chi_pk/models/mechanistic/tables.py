@@ -17,7 +17,7 @@ _REORDERED_AT_ONCE = 1 << 20  # values, so that a large result is never held twi
 
 
 def predict(model: "DescribedModel", parameters: Any, events: Any) -> pd.DataFrame:
-    table = as_event_table(events)
+    table = as_event_table(events, brief=True)
     if isinstance(parameters, pd.DataFrame):
         values = _named(model, parameters)[_rows_of(table, parameters.index)]
     else:
@@ -28,7 +28,7 @@ def predict(model: "DescribedModel", parameters: Any, events: Any) -> pd.DataFra
 
 
 def simulate_batch(model: "DescribedModel", parameters: Any, events: Any) -> Array:
-    table = as_event_table(events)
+    table = as_event_table(events, brief=True)
     if len(table.ids) != 1:
         raise ValueError(
             f"simulate_batch takes the events of one subject, not {len(table.ids)}. "
@@ -55,8 +55,9 @@ def _solved(model: "DescribedModel", values: Array, table: EventTable) -> Array:
     layers, error = model._kernel_simulator(schedule, {}, all_outputs=True).solve(values)
     if error:
         raise error
-    results, places = layers[0], table.sample_rows
-    if (places[1:] < places[:-1]).any():
+    results = layers[0]
+    if not table.is_in_order and results.size:
+        places = table.sample_rows
         step = 1 + _REORDERED_AT_ONCE // len(places)
         for first in range(0, len(results), step):
             results[first : first + step][..., places] = results[first : first + step].copy()
