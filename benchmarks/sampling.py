@@ -9,9 +9,11 @@ Carlo standard errors.
 
 Single-subject cases run with the default number of chains and with many. NUTS does not mix between
 the two modes of two_cpt, and a run that misses one looks fastest, so only its cold start counts.
+Its check is that chains which disagree raise a warning.
 """
 
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,11 +32,13 @@ def measure(name: str, path: str, n_seeds: int, options: dict[str, int]) -> list
     for seed in range(1 + n_seeds):
         start = harness.cpu()
         problem = bayes_cases.CASES[name](path)
-        posterior = problem.sample(seed=seed, **options)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            posterior = problem.sample(seed=seed, **options)
         seconds = harness.cpu() - start
         table = chi.summary(posterior).loc[problem.get_parameter_names()]
         ess = table["ess_bulk"].min(skipna=False)
         costs = {"s": seconds, "ESS": ess, "ESS/s": ess / seconds, "R-hat": table["rhat"].max()}
+        costs["warned"] = any(each.category is chi.ConvergenceWarning for each in caught)
         runs.append({**costs, "chains": posterior.sizes["chain"], "posterior": table.T.to_dict()})
     return runs
 
@@ -54,7 +58,8 @@ def compare(name: str, n_seeds: int, stan: dict[str, Any], **options: int) -> ha
     row = {"case": name, "chains": cold["chains"], **own}
     colds = {"cold s": cold["s"], "Stan cold s": stan_cold, "cold ratio": stan_cold / cold["s"]}
     if name == "two_cpt":
-        return row | colds | {"check": harness.OK}
+        silent = any(run["R-hat"] > 1.05 and not run["warned"] for run in warm)
+        return row | colds | {"check": harness.check({"no warning": silent})}
     z = max(largest_z(run["posterior"], stan["posterior"]) for run in warm)
     faults = {"posteriors differ": not z < 4.5, "not converged": not own["R-hat"] < 1.05}
     row |= {"Stan ESS/s": stan["rate"], "ratio": own["ESS/s"] / stan["rate"]}
