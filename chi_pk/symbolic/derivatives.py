@@ -6,7 +6,17 @@ Myokit's own ``diff`` is not used: it is wrong for a parameter in an exponent.
 import math
 from collections.abc import Callable, Iterable
 
-from chi_pk.symbolic.graph import FIRST_STATE, ONE, PARAMETER, STATE, ZERO, Graph, Node
+from chi_pk.symbolic.graph import (
+    CHANGING,
+    FIRST_STATE,
+    ONE,
+    PARAMETER,
+    SINGULAR,
+    STATE,
+    ZERO,
+    Graph,
+    Node,
+)
 
 JUMPS = ("less", "less_equal", "equal", "floor")  # constant between their jumps
 
@@ -120,7 +130,9 @@ def _chain_rule(graph: Graph, y: Node, da: Node, db: Node = ZERO, dc: Node = ZER
 
     def both(by_a: Node, by_b: Node) -> Node:
         # A slope that is infinite, as that of sqrt at 0, must do no harm where nothing changes.
-        return op("add", op("guarded_mul", by_a, da), op("guarded_mul", by_b, db))
+        is_tame = graph.depends[y] & CHANGING and not graph.depends[y] & SINGULAR
+        times = "mul" if is_tame else "guarded_mul"
+        return op("add", op(times, by_a, da), op(times, by_b, db))
 
     match kind:
         case "add" | "sub":

@@ -11,9 +11,10 @@ from typing import TypeAlias
 
 Node: TypeAlias = int  # An operand's number is always below that of its users.
 
-# What a node depends on, as bits. State i also has the bit `FIRST_STATE << i`.
-PARAMETER, COVARIATE, TIME, STATE, SWITCH, INPUT, DIRECTION, FIRST_STATE = (
-    1 << bit for bit in range(8)
+# What a node depends on, as bits. State i also has the bit `FIRST_STATE << i`. SINGULAR marks a
+# changing node whose value or slope may be infinite in a sound model, as at a concentration of 0.
+PARAMETER, COVARIATE, TIME, STATE, SWITCH, INPUT, DIRECTION, SINGULAR, FIRST_STATE = (
+    1 << bit for bit in range(9)
 )
 CHANGING = TIME | STATE | SWITCH | INPUT | DIRECTION  # the rest holds still between records
 
@@ -23,6 +24,7 @@ ZERO, ONE = 0, 1
 # the outputs' weighted sum. "learn" is a "pull" that also adds to the weights' gradient.
 # Counted from the end, the last units are the outputs.
 ARRAYS = ("network", "pull", "learn")
+_STEEP = ("pow", "sqrt", "exp", "log", "log10", "tan", "asin", "acos")
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _LARGEST_EXPANDED_POWER = 16
 
@@ -60,6 +62,9 @@ class Graph:
         depends = 0
         for operand in operands:
             depends |= self.depends[operand]
+        is_pole = kind == "div" and self.kinds[operands[1]] != "add"
+        if depends & CHANGING and (is_pole or kind in _STEEP):
+            depends |= SINGULAR
         return self._node(kind, operands, 0, depends)
 
     def total(self, terms: Iterable[Node]) -> Node:
