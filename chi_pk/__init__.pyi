@@ -73,7 +73,10 @@ from .workflow.storage import load as load
 from .workflow.storage import save as save
 
 __version__: str
-from .symbolic.networks import MLP as MLP
+from .analysis.comparison import compare as compare
+from .analysis.comparison import lrtest as lrtest
 from .analysis.nca import nca as nca
 from .analysis.nca import nca_summary as nca_summary
 from .models.error import TruncatedErrorModel as TruncatedErrorModel
+from .symbolic.networks import MLP as MLP
+from .workflow.fit import Fit as Fit

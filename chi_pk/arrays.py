@@ -1,6 +1,7 @@
 """Type aliases, and index arithmetic for arrays that hold subjects end to end."""
 
-from typing import TypeAlias
+import numbers
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,3 +24,10 @@ def positions_of(starts: Indices, runs: Indices) -> Indices:
     counts = starts[runs + 1] - starts[runs]
     packed = starts_of(counts)
     return np.arange(packed[-1]) + np.repeat(starts[runs] - packed[:-1], counts)
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """A count that a user gave, which may be written like 1e4."""
+    if not (isinstance(value, numbers.Real) and float(value) % 1 == 0 and float(value) >= least):
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(float(value))

@@ -88,10 +88,12 @@ def read_outputs(
     outputs: Sequence[str],
     states: Sequence[str],
     labels: Mapping[str, Any] | None,
+    needed: Mask | bool = True,
 ) -> Indices:
     """The index of the output that each of these rows measures.
 
-    ``labels`` gives each output's DVID where that is neither its name nor its number.
+    ``labels`` gives each output's DVID where that is neither its name nor its number. A row that
+    names no output is refused if it is ``needed``, and else gets a negative index.
     """
     if labels is not None:
         positions = {label_of(labels.get(name, name)): i for i, name in enumerate(outputs)}
@@ -101,9 +103,9 @@ def read_outputs(
         found = indices_in(cells, "DVID", rows, outputs)
         known = listed([f"{i + 1} ({name})" for i, name in enumerate(outputs)])
     advice = f"The model's outputs are {known}. A query can leave other measurements out."
-    cells.refuse(found == UNKNOWN, "DVID", advice, rows)
+    cells.refuse((found == UNKNOWN) & needed, "DVID", advice, rows)
     if len(outputs) == 1:
-        return np.zeros(len(rows), dtype=np.int64)
+        return np.where(found == UNKNOWN, UNKNOWN, 0)
     if "DVID" not in cells and "CMT" in cells:
         # CMT numbers states, so it tells an output only by name or where the state is one.
         names = [*states, *outputs]
@@ -112,5 +114,5 @@ def read_outputs(
         found = lookup[indices_in(cells, "CMT", rows, names)]
         found[cells.parsed("CMT")[0][rows] > len(states)] = UNSTATED
     advice = f"With several outputs, each observation needs one of {known} in DVID."
-    cells.refuse(found == UNSTATED, "DVID", advice, rows)
+    cells.refuse((found == UNSTATED) & needed, "DVID", advice, rows)
     return found

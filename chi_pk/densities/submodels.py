@@ -67,6 +67,10 @@ class Submodels:
         added = {int(self.fixed.free[index]): value for index, value in fixed.values.items()}
         return self._with(FixedParameters(len(self.all_names), {**self.fixed.values, **added}))
 
+    def fixed_by_name(self) -> dict[str, float]:
+        """The values of the fixed parameters."""
+        return {self.all_names[index]: value for index, value in self.fixed.values.items()}
+
     def as_dict(self) -> dict[str, Any]:
         """The result of ``get_submodels``: copies, as other objects may share these models."""
         errors = copy.deepcopy(self.error_models)

@@ -13,12 +13,12 @@ import pints
 import xarray as xr
 
 import chi_pk
-from chi_pk.arrays import Seed
+from chi_pk.arrays import Seed, whole_number
 from chi_pk.densities.controller import InferenceController
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import DatasetLayout
-from chi_pk.sampling.nuts import NUTS, whole_number
+from chi_pk.sampling.nuts import NUTS
 from chi_pk.sampling.pints_chains import run_pints_chains
 from chi_pk.sampling.summary import summary
 

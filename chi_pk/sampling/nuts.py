@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import Array, whole_number
 from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.sampling.chains import run_chains
 from chi_pk.sampling.starts import find_starts
@@ -92,13 +92,6 @@ class NUTS:
         for chain in draws:
             chain[:] = target.to_model(chain)
         return NutsRun(draws, statistics, text)
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    """A count that a user gave, which may be written like 1e4."""
-    if not (isinstance(value, numbers.Real) and float(value) % 1 == 0 and float(value) >= least):
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(float(value))
 
 
 def _target_and_starts(

@@ -4,9 +4,9 @@ from typing import Any
 
 import xarray as xr
 
-from chi_pk.arrays import Seed
+from chi_pk.arrays import Seed, whole_number
 from chi_pk.sampling.controller import SamplingController
-from chi_pk.sampling.nuts import NUTS, whole_number
+from chi_pk.sampling.nuts import NUTS
 
 
 def sample(

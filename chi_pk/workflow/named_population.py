@@ -5,7 +5,12 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from chi_pk.models.population import ComposedPopulationModel, PooledModel, PopulationModel
+from chi_pk.models.population import (
+    ComposedPopulationModel,
+    PooledModel,
+    PopulationModel,
+    ReducedPopulationModel,
+)
 from chi_pk.models.population.scattered import ScatteredPopulationModel
 
 
@@ -54,3 +59,16 @@ def with_full_names(by_name: Any, names: Sequence[str]) -> dict[Any, Any]:
         if full(key) != key and full(key) in given:
             raise ValueError(f"{key!r} and {full(key)!r} are the same parameter. Name it once.")
     return {full(key): value for key, value in given.items()}
+
+
+def unreduced(model: PopulationModel) -> PopulationModel:
+    """The model with nothing fixed."""
+    return model.get_population_model() if isinstance(model, ReducedPopulationModel) else model
+
+
+def fixed_in(model: PopulationModel | None) -> dict[str, float]:
+    """The values of a model's fixed parameters, by name."""
+    if not isinstance(model, ReducedPopulationModel):
+        return {}
+    names = model.get_population_model().get_parameter_names()
+    return {names[index]: value for index, value in model._fixed.values.items()}

@@ -3,25 +3,37 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from chi_pk.arrays import Seed
+import numpy as np
+
+from chi_pk.arrays import Seed, whole_number
 from chi_pk.data.long_format import Keys
-from chi_pk.densities.hierarchical import HierarchicalLogLikelihood, HierarchicalLogPosterior
-from chi_pk.densities.individual import LogLikelihood, LogPosterior
+from chi_pk.data.reader import as_event_table
 from chi_pk.densities.submodels import Submodels
-from chi_pk.models import priors
+from chi_pk.estimation.given import complete_theta
 from chi_pk.models.fixing import FixedParameters
 from chi_pk.models.population import PopulationModel, ReducedPopulationModel
-from chi_pk.workflow.named_population import population_by_name, with_full_names
+from chi_pk.workflow.binding import Binding
+from chi_pk.workflow.named_population import (
+    fixed_in,
+    population_by_name,
+    unreduced,
+    with_full_names,
+)
+from chi_pk.workflow.occasions import Occasions
 from chi_pk.workflow.study import Study
 
 if TYPE_CHECKING:
     import myokit
+    import pandas as pd
     import pints
     import xarray as xr
 
     from chi_pk.analysis.predictive import PredictiveModel
+    from chi_pk.densities.hierarchical import HierarchicalLogPosterior
+    from chi_pk.densities.individual import LogPosterior
+    from chi_pk.workflow.fit import Fit
 
 
 class ProblemModellingController:
@@ -38,6 +50,7 @@ class ProblemModellingController:
         self._submodels = Submodels(mechanistic_model, error_models, outputs)
         self._study: Study | None = None
         self._population_model: PopulationModel | None = None  # reduced, if anything is fixed
+        self._occasions: Occasions | None = None
         self._log_prior: pints.LogPrior | None = None
 
     def set_data(
@@ -69,10 +82,12 @@ class ProblemModellingController:
             for name in (name for name in covariates if name not in covariate_dict):
                 raise ValueError(f"covariate_dict gives no observable for {name!r}.")
         study.covariates(covariates)
+        if self._occasions is not None:
+            study.table.column(self._occasions.column)
 
         names, self._study = self.get_parameter_names(), study
         if (model := self._population_model) is not None:
-            self._population_model = model = _unreduced(model)
+            self._population_model = model = unreduced(model)
             if freed := [name for name in model.get_parameter_names() if name not in names]:
                 warnings.warn(
                     f"New data free the population parameters {freed}. Fix them after set_data.",
@@ -114,26 +129,50 @@ class ProblemModellingController:
         model.set_dim_names(list(names))
         self._population_model, self._log_prior = model, None
 
+    def set_occasions(self, column: str | None, names: str | Sequence[str] = ()) -> None:
+        """Let these parameters vary between the occasions in a column. It clears the prior.
+
+        The scale is the one between subjects, and the log for a pooled or fixed parameter. Each
+        gains the parameter ``Log std. <name> between occasions``, or ``Std. ...`` and so on.
+        ``None`` removes the occasions.
+        """
+        occasions = None
+        if column is not None:
+            chosen = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+            occasions = Occasions(column, chosen)
+            occasions.check(self._submodels)
+            if self._study is not None:
+                self._study.table.column(column)
+        self._occasions, self._log_prior = occasions, None
+
     def fix_parameters(self, name_value_dict: Any) -> None:
         """Fix parameters at values, or free them with ``None``. It clears the prior.
 
         Once there is a population model, the names are those of its parameters.
         """
+        occasions = self._occasions
+        if occasions is not None:
+            occasions, name_value_dict = occasions.fixing(self._population(), name_value_dict)
         if (model := self._population_model) is None:
+            if occasions is not None:
+                changes = name_value_dict.items()
+                name_value_dict = {str(n).removeprefix("Pooled "): value for n, value in changes}
             self._submodels = self._submodels.with_fixed(name_value_dict)
         else:
-            names = _unreduced(model).get_parameter_names()
+            names = unreduced(model).get_parameter_names()
             changes = with_full_names(name_value_dict, names)
             FixedParameters(len(names)).updated(names, changes, warn=True)  # Checks the names.
             if not isinstance(model, ReducedPopulationModel):
                 model = ReducedPopulationModel(model)
             model.fix_parameters(changes)
-            self._population_model = model if model.n_fixed_parameters() else _unreduced(model)
-        self._log_prior = None
+            self._population_model = model if model.n_fixed_parameters() else unreduced(model)
+        self._occasions, self._log_prior = occasions, None
 
     def set_log_prior(self, log_prior: "pints.LogPrior | Mapping[Any, pints.LogPrior]") -> None:
         """Set one prior over ``get_parameter_names()``, or a dictionary of priors by name."""
         import pints
+
+        from chi_pk.models import priors
 
         self._require_study()
         names = self.get_parameter_names()
@@ -154,9 +193,10 @@ class ProblemModellingController:
 
     def get_parameter_names(self, exclude_pop_model: bool = False) -> list[str]:
         """The free population parameters; without or excluding them, the individual-level ones."""
-        if self._population_model is None or exclude_pop_model:
+        if exclude_pop_model or (model := self._population()) is None:
             return list(self._submodels.names)
-        return list(self._population_model.get_parameter_names())
+        spreads = [] if self._occasions is None else self._occasions.free_labels(model)
+        return [*model.get_parameter_names(), *spreads]
 
     def get_n_parameters(self, exclude_pop_model: bool = False) -> int:
         """The length of ``get_parameter_names``."""
@@ -171,19 +211,27 @@ class ProblemModellingController:
         """Each subject's doses by its ID as text, or ``None`` if no doses were read."""
         return None if self._study is None else self._study.dosing_regimens(self._submodels)
 
-    def get_log_posterior(self, individual: Any = None) -> LogPosterior | HierarchicalLogPosterior:
+    def get_log_posterior(
+        self, individual: Any = None
+    ) -> "LogPosterior | HierarchicalLogPosterior":
         """The posterior: with a population model the hierarchical one, else that of one subject.
 
         If no subject is named, all subjects of an event table share the parameters, and in the
         long format the first subject is taken.
         """
+        from chi_pk.densities.hierarchical import (
+            HierarchicalLogLikelihood,
+            HierarchicalLogPosterior,
+        )
+        from chi_pk.densities.individual import LogLikelihood, LogPosterior
+
         study = self._require_study()
         if self._log_prior is None:
             raise ValueError(f"Call set_log_prior with priors for {self.get_parameter_names()}.")
-        subjects = study.likelihoods(self._submodels)
-        if (model := self._population_model) is not None:
-            covariates = study.covariates(model.get_covariate_names())
-            hierarchy = HierarchicalLogLikelihood._of_subjects(subjects, model, covariates)
+        binding = self._binding()
+        subjects = binding.subjects
+        if (model := binding.population) is not None:
+            hierarchy = HierarchicalLogLikelihood._of_subjects(subjects, model, binding.covariates)
             return HierarchicalLogPosterior(hierarchy, self._log_prior)
         if individual is None and study.long_format is None:
             return LogPosterior(LogLikelihood._of_subjects(subjects), self._log_prior)
@@ -194,12 +242,67 @@ class ProblemModellingController:
         """A predictive model with the same fixed parameters, and the model's own regimen."""
         from chi_pk.analysis.predictive import PopulationPredictiveModel, PredictiveModel
 
-        parts = self._submodels
+        parts, population = self._submodels, copy.deepcopy(self._population())
+        if self._occasions is not None:  # Each individual is seen on one occasion.
+            parts, population = self._occasions.applied(parts, population, 1)
         model = PredictiveModel(parts.mechanistic, list(parts.error_models))
-        model.fix_parameters({parts.all_names[i]: value for i, value in parts.fixed.values.items()})
-        if self._population_model is None:
-            return model
-        return PopulationPredictiveModel(model, copy.deepcopy(self._population_model))
+        model.fix_parameters(parts.fixed_by_name())
+        return model if population is None else PopulationPredictiveModel(model, population)
+
+    def fit(
+        self,
+        method: str,
+        initial: Any = None,
+        omega: Any = None,
+        bounds: Any = None,
+        use_prior: bool = False,
+        max_iterations: int | None = None,
+        seed: Seed = None,
+        *,
+        display: bool | None = None,
+        **options: Any,
+    ) -> "Fit":
+        """Estimate the parameters by maximum likelihood. Ctrl-C keeps the best point so far.
+
+        :param method: ``"naive_pooled"``, ``"naive_averaged"``, ``"two_stage"``, ``"fo"``,
+            ``"foce"``, ``"focei"``, ``"laplace"``, ``"agq"``, ``"saem"`` or ``"vem"``.
+        :param initial: Typical values by individual-level name, or values by population-level
+            name. What is left out is found from the data.
+        :param omega: Variances by name, or a covariance DataFrame labelled by name.
+        :param bounds: ``(lower, upper)`` by the same names as ``initial``; either may be ``None``.
+        :param use_prior: Maximise the posterior.
+        :param max_iterations: 0 evaluates at the start.
+        :param display: Whether to print the iterations. By default a slow fit does, in a terminal
+            or notebook.
+        :param options: The method's own, such as ``n_nodes`` for ``"agq"``.
+        """
+        from chi_pk.workflow.fit import Fit
+        from chi_pk.workflow.fitting import Settings
+
+        settings = Settings.checked(method, use_prior, max_iterations, seed, options)
+        return Fit._run(self._snapshot(), settings, initial, omega, bounds, display)
+
+    def simulate(
+        self,
+        initial: Any,
+        omega: Any = None,
+        n: int = 1,
+        events: Any = None,
+        seed: Seed = None,
+        *,
+        n_subjects: int | None = None,
+    ) -> "pd.DataFrame":
+        """``REPLICATE ID TIME DVID DV``: ``n`` replicates of a table, by default of the data.
+
+        ``initial`` and ``omega`` are as in ``fit``, but give every value that the model's file does
+        not; correlations are 0 unless given. ``n_subjects`` is as in ``Fit.simulate``.
+        """
+        binding = self._binding(events)
+        theta = complete_theta(
+            binding.quantities, initial, omega, self._fixed_values(), binding.submodels
+        )
+        thetas = np.broadcast_to(theta, (whole_number(n, "n", 1), len(theta)))
+        return binding.simulate(thetas, np.random.default_rng(seed), n_subjects)
 
     def sample(
         self,
@@ -218,7 +321,7 @@ class ProblemModellingController:
         from chi_pk.sampling.run import sample
 
         study = self._require_study()
-        takes_first = study.long_format and self._population_model is None and individual is None
+        takes_first = study.long_format and self._population() is None and individual is None
         if takes_first and len(study.table.ids) > 1:
             raise ValueError(
                 "The data have several subjects. Name one with individual=, or call "
@@ -228,11 +331,37 @@ class ProblemModellingController:
             self.get_log_posterior(individual), n_draws, n_chains, method, seed, **options
         )
 
+    def _population(self) -> Any:
+        """The population model without occasions, which need one even if all else is pooled."""
+        if self._population_model is not None or self._occasions is None:
+            return self._population_model
+        model = population_by_name({}, self._submodels.names)
+        model.set_dim_names(self._submodels.names)
+        return model
+
+    def _binding(self, events: Any = None) -> Binding:
+        """The models bound to the data, or to another event table."""
+        if events is None:
+            study = self._require_study()
+        else:
+            study = self._study.for_events(events) if self._study else Study(as_event_table(events))
+        return Binding(self._submodels, self._population(), self._occasions, study)
+
+    def _fixed_values(self) -> dict[str, float]:
+        """All that is fixed, by the names that ``fix_parameters`` took."""
+        values = self._submodels.fixed_by_name() | fixed_in(self._population_model)
+        if (occasions := self._occasions) is not None:
+            labels = occasions.labels(self._population())
+            values |= {labels[name]: value for name, value in occasions.fixed.items()}
+        return values
+
+    def _snapshot(self) -> Self:
+        """An independent copy. Of the parts, only the population model is ever changed in place."""
+        twin = copy.copy(self)
+        twin._population_model = copy.deepcopy(self._population_model)
+        return twin
+
     def _require_study(self) -> Study:
         if self._study is None:
             raise ValueError("There are no data. Call set_data first.")
         return self._study
-
-
-def _unreduced(model: PopulationModel) -> PopulationModel:
-    return model.get_population_model() if isinstance(model, ReducedPopulationModel) else model

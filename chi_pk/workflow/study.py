@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chi_pk.analysis.simulation import Samples
 from chi_pk.arrays import Array
 from chi_pk.data.cells import key_of, listed
 from chi_pk.data.long_format import Keys, LongFormat
 from chi_pk.data.observations import Observations
 from chi_pk.data.protocol import protocol_of
 from chi_pk.data.reader import as_event_table
-from chi_pk.data.schedule import RESET, Schedule
+from chi_pk.data.schedule import OTHER, RESET, SAMPLE, Schedule
 from chi_pk.data.subjects import id_text
 from chi_pk.data.table import EventTable
 from chi_pk.densities.subjects import SubjectLikelihoods
@@ -23,15 +24,18 @@ from chi_pk.densities.submodels import Submodels
 if TYPE_CHECKING:
     import myokit
 
+OCCASION = "<occasion>"  # the last covariate of a model with occasions, which no column holds
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
     """An event table, and how a model's names map to it. Long format becomes such a table too."""
 
     table: EventTable
-    output_labels: Mapping[str, Any] | None  # each output's DVID, if not its name or number
-    covariate_labels: Mapping[str, Any]  # a covariate's column or observable, if not its name
+    output_labels: Mapping[str, Any] | None = None  # each DVID, if not the name or number
+    covariate_labels: Mapping[str, Any] = field(default_factory=dict)  # columns or observables
     long_format: LongFormat | None = None
+    occasions: Array | None = None  # each record's, if the model reads them
 
     @classmethod
     def read(
@@ -59,6 +63,11 @@ class Study:
         if study.table.has_values:
             study.observations(submodels)  # A fault shows now, and not when fitting.
         return study
+
+    def for_events(self, events: Any) -> "Study":
+        """Another event table, under the same names."""
+        labels = {} if self.long_format else self.covariate_labels
+        return Study(as_event_table(events), self.output_labels, labels)
 
     @property
     def own_regimen(self) -> bool:
@@ -88,17 +97,24 @@ class Study:
         observations = self.table.observations(
             states,
             default,
-            model._covariates(),
+            _columns(model),
             submodels.outputs,
             modelled=model._modelled_infusions(),
             labels=self.output_labels,
         )
-        if self.own_regimen and model.supports_dosing():
-            return replace(observations, schedule=_under_own_regimen(observations.schedule, model))
-        has_route = getattr(model, "_dosed_state", 0) is not None
-        if self.long_format is not None and len(observations.schedule.doses) and not has_route:
-            raise ValueError("The data have doses. Say where they go, with set_administration.")
-        return observations
+        return replace(observations, schedule=self._completed(observations.schedule, model))
+
+    def samples(self, submodels: Submodels) -> Samples:
+        """All ``EVID`` 0 records that name an output, whether or not they have a value."""
+        model = submodels.mechanistic
+        states, default = model._dose_targets()
+        modelled = model._modelled_infusions()
+        schedule = self.table.schedule(states, default, _columns(model), modelled=modelled)
+        outputs, labels = self.table.sample_outputs(states, submodels.outputs, self.output_labels)
+        named, evid = outputs >= 0, schedule.evid.copy()
+        evid[np.flatnonzero(evid == SAMPLE)[~named]] = OTHER
+        schedule = self._completed(replace(schedule, evid=evid, outputs=outputs[named]), model)
+        return Samples(schedule, self.table.sample_rows[named], labels)
 
     def likelihoods(self, submodels: Submodels) -> SubjectLikelihoods:
         """All subjects' likelihoods, as one batch."""
@@ -117,6 +133,22 @@ class Study:
             id_text(label): protocol_of(times[start:end], schedule.doses[start:end])
             for label, start, end in zip(schedule.ids, starts, starts[1:], strict=False)
         }
+
+    def _completed(self, schedule: Schedule, model: Any) -> Schedule:
+        """The table's schedule with what no column holds: occasions, and the model's own doses."""
+        if self.occasions is not None:
+            columns = [schedule.covariates] if schedule.covariates.size else []
+            schedule = replace(schedule, covariates=np.column_stack([*columns, self.occasions]))
+        if self.own_regimen and model.supports_dosing():
+            return _under_own_regimen(schedule, model)
+        has_route = getattr(model, "_dosed_state", 0) is not None
+        if self.long_format is not None and len(schedule.doses) and not has_route:
+            raise ValueError("The data have doses. Say where they go, with set_administration.")
+        return schedule
+
+
+def _columns(model: Any) -> list[str]:
+    return [name for name in model._covariates() if name != OCCASION]
 
 
 def _is_long_format(data: Any, keys: Keys) -> bool:

@@ -48,11 +48,8 @@ class Arrangement:
         gaussians, pooled = plan.of("gaussian"), plan.of("pooled")
         self.gaussian_dims = [dim for term in gaussians for dim in term.dims]
         self.gaussian_columns = [self.hierarchical_dims.index(dim) for dim in self.gaussian_dims]
-        self.links: list[type[Link] | None] = [
-            term.link if term.family == "gaussian" else None
-            for term in plan.terms
-            for _ in term.dims
-        ]
+        links = {dim: term.link for term in gaussians for dim in term.dims}
+        self.links: list[type[Link] | None] = [links.get(dim) for dim in range(self.n_dim)]
 
         # The design's rows, each as (first dimension of its term, position in the term).
         slots: list[tuple[int, int]] = []

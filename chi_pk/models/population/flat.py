@@ -61,9 +61,14 @@ def flatten(model: Any, n_ids: int, covariates: ArrayLike | None = None) -> "Fla
     such a table for each θ, ``(B, n_ids or 1, n_covariates)``, and may ``n_ids`` differ from that
     of a heterogeneous submodel.
     """
+    return FlatPopulation(plan_of(model), covariate_rows(covariates, n_ids, model.n_covariates()))
+
+
+def plan_of(model: Any) -> Plan:
+    """The model's terms, which need no individuals."""
     plan = Plan(model.n_parameters())
     add_terms(model, plan, range(plan.n_parameters), range(model.n_covariates()))
-    return FlatPopulation(plan, covariate_rows(covariates, n_ids, model.n_covariates()))
+    return plan
 
 
 def add_terms(model: Any, plan: Plan, sources: Sequence[int], columns: Sequence[int]) -> None:

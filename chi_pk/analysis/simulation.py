@@ -1,0 +1,133 @@
+"""Predictions and new observations for the samples of an event table."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices, positions_of
+from chi_pk.data.schedule import Schedule
+from chi_pk.densities.submodels import Submodels
+from chi_pk.exceptions import SimulationError
+from chi_pk.models.population.flat import FlatPopulation
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_VALUES_AT_ONCE = 1 << 18  # It bounds the memory that is needed beside the result.
+
+
+class Samples(NamedTuple):
+    """A table's samples, in the order that they act."""
+
+    schedule: Schedule
+    rows: Indices  # each one's position among the table's EVID 0 rows
+    labels: Sequence[Any]  # each output's DVID
+
+
+class Trial:
+    """Models bound to some samples. Results are in the order of the samples, not of the table."""
+
+    def __init__(
+        self, submodels: Submodels, flat: FlatPopulation, samples: Samples, own_regimen: bool
+    ):
+        self.submodels, self.flat, self.samples = submodels, flat, samples
+        self._simulator = submodels.simulator(samples.schedule, own_regimen)
+
+    def outputs(self, psi: Array, subjects: Indices | None = None) -> Array:
+        """``(B, n_samples)``: the noise-free outputs under ψ, ``(B, n_subjects, n_dim)``."""
+        values, _, failure = self._simulator(psi, (), subjects)
+        if failure is not None:
+            raise SimulationError(failure())
+        return values
+
+    def blocks(self, thetas: Array, rng: np.random.Generator) -> Iterator[Array]:
+        """New subjects and their observations for each θ, in blocks of ``(B, n_samples)``."""
+        schedule = self.samples.schedule
+        size = max(schedule.n_samples, self.flat.n_ids * self.flat.n_dim)
+        step = max(_VALUES_AT_ONCE // size, 1)
+        with _progress(len(thetas)) as bar:
+            for first in range(0, len(thetas), step):
+                psi = _individuals(self.flat, thetas[first : first + step], rng)
+                yield self.submodels.draw(schedule, self.outputs(psi), psi, rng)
+                bar.update(len(psi))
+
+    def frame(self, table_rows: "pd.DataFrame", **columns: Array) -> "pd.DataFrame":
+        """The table's ``ID`` and ``TIME`` with ``DVID`` and some columns by sample."""
+        import pandas as pd
+
+        schedule, rows, labels = self.samples
+        given = {"DVID": pd.Series(labels).array.take(schedule.outputs), **columns}
+        return pd.concat([table_rows, pd.DataFrame(given, index=rows)], axis=1).sort_index()
+
+    def replicates(
+        self, table_rows: "pd.DataFrame", thetas: Array, rng: np.random.Generator
+    ) -> "pd.DataFrame":
+        """``REPLICATE ID TIME DVID DV``, with a replicate of the table for each θ."""
+        import pandas as pd
+
+        once, n = self.frame(table_rows), len(thetas)
+        values, first = np.full((n, len(once)), np.nan), 0
+        for block in self.blocks(thetas, rng):
+            values[first : first + len(block), self.samples.rows] = block
+            first += len(block)
+        columns = {"REPLICATE": np.repeat(np.arange(1, n + 1), len(once))}
+        columns |= {name: _tiled(column, n) for name, column in once.items()}
+        return pd.DataFrame({**columns, "DV": values.ravel()}, copy=False)
+
+    def resampled(self, thetas: Array, n_subjects: int, rng: np.random.Generator) -> "pd.DataFrame":
+        """The same, where each replicate draws its subjects' doses, times and covariates anew.
+
+        ``ID`` counts a replicate's subjects, and ``SOURCE`` is the ID that each was drawn from.
+        """
+        import pandas as pd
+
+        schedule, _, labels = self.samples
+        chosen = rng.integers(schedule.n_subjects, size=(len(thetas), n_subjects))
+        samples = positions_of(schedule.sample_starts, chosen.ravel())
+        counts = np.diff(schedule.sample_starts)[chosen]
+        values, first = np.empty(len(samples)), 0
+        step = max(_VALUES_AT_ONCE // (n_subjects * max(counts.max(), self.flat.n_dim)), 1)
+        with _progress(len(thetas)) as bar:
+            for start in range(0, len(thetas), step):
+                own = chosen[start : start + step]
+                flat = FlatPopulation(self.flat.plan, self.flat.covariates[own])
+                psi = _individuals(flat, thetas[start : start + step], rng).reshape(1, own.size, -1)
+                outputs = self.outputs(psi, own.ravel())
+                drawn = self.submodels.draw(schedule.select(own.ravel()), outputs, psi, rng)[0]
+                values[first : first + len(drawn)] = drawn
+                first += len(drawn)
+                bar.update(len(own))
+        columns = {
+            "REPLICATE": np.repeat(np.arange(1, len(thetas) + 1), counts.sum(axis=1)),
+            "ID": np.repeat(np.tile(np.arange(1, n_subjects + 1), len(thetas)), counts.ravel()),
+            "TIME": schedule.sample_times[samples],
+            "DVID": pd.Series(labels).array.take(schedule.outputs[samples]),
+            "DV": values,
+            "SOURCE": pd.Series(schedule.ids).array.take(schedule.sample_subjects[samples]),
+        }
+        return pd.DataFrame(columns, copy=False)
+
+
+def _individuals(flat: FlatPopulation, thetas: Array, rng: np.random.Generator) -> Array:
+    psi = flat.sample(thetas, rng).psi
+    if np.isnan(psi).any():
+        raise ValueError(
+            "The population parameters describe no distribution for some subjects. Check that "
+            "no covariate makes a standard deviation negative."
+        )
+    return psi
+
+
+def _tiled(column: "pd.Series", n: int) -> Any:
+    if isinstance(column.dtype, np.dtype):
+        return np.tile(column.to_numpy(), n)
+    return column.array.take(np.tile(np.arange(len(column)), n))
+
+
+def _progress(total: int) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(
+        total=total, desc="Simulating", unit="replicate", disable=None, delay=1, leave=False
+    )

@@ -1,0 +1,134 @@
+"""Starting values for whatever a user leaves out."""
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices
+from chi_pk.estimation.given import default_values
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.quantities import CENTRES, SPREADS, Quantities
+from chi_pk.estimation.rough_fit import RoughFit, predictions, read_by_outputs
+from chi_pk.models.population.links import Link
+
+_MOST_SEARCHED = 12  # If more parameters than this have defaults, those are taken as they are.
+_SUBJECTS, _SAMPLES = 24, 400  # A search looks at this many of one or the other.
+_RELATIVE = 0.3  # the start of each spread and error that is relative
+
+
+@np.errstate(all="ignore")
+def completed(model: MixedModel, quantities: Quantities, given: Array, search: bool) -> Array:
+    """θ with a start in place of each NaN. Unless ``search``, the file's values are kept."""
+    missing = np.isnan(given)
+    if not missing.any():
+        return given
+    kinds = np.array([role.kind for role in quantities.roles[: len(given)]])
+    neutral = np.isin(kinds, [*SPREADS, "location", "other"]).astype(float)
+    theta = np.where(missing, neutral, given)
+    centres = np.flatnonzero(missing & np.isin(kinds, [*CENTRES, "heterogeneous"]))
+    if len(centres):
+        values = _TypicalValues(model, quantities, theta, centres).found(search)
+        for index in centres:
+            theta[index] = quantities.link(index).apply(values[quantities.roles[index].dims[0]])
+    sources = quantities.with_fixed(theta)
+    for index in np.flatnonzero(missing & np.isin(kinds, SPREADS)):
+        dim = quantities.roles[index].dims[0]
+        size, owner = 1.0, quantities.owner(dim)
+        if owner is not None and quantities.scale_of(dim) == "identity":
+            size = abs(sources[quantities.centres[owner]]) or 1.0
+        theta[index] = _RELATIVE * size * (0.5 if dim in quantities.deviations else 1.0)
+    return np.where(missing, _inside(theta, model.lower, model.upper), theta)
+
+
+class _TypicalValues:
+    """The search for the typical values whose θ are at ``centres``."""
+
+    def __init__(self, model: MixedModel, quantities: Quantities, theta: Array, centres: Indices):
+        self._quantities, subjects = quantities, model.subjects
+        self._ends = np.full((2, len(quantities.dims)), np.nan)
+        for index in centres:
+            ends = np.array([model.lower[index], model.upper[index]])
+            self._ends[:, quantities.roles[index].dims[0]] = quantities.link(index).invert(ends)
+        self._unknown = ~np.isnan(self._ends[0])
+        self._psi = quantities.typical(theta[None])[0]
+        sampled = np.flatnonzero(subjects.counts)
+        n = max(_SUBJECTS, int(_SAMPLES / subjects.counts[sampled].mean()))
+        if n < len(sampled):
+            chosen = np.sort(np.random.default_rng(0).choice(sampled, n, replace=False))
+            subjects, self._psi = subjects.select(chosen), self._psi[chosen]
+        self._subjects = subjects
+        # What covariates add to each subject's typical value, on the link's scale.
+        self._shifts = {
+            dim: quantities.links[dim].apply(self._psi[:, dim])
+            for dim, source in quantities.centres.items()
+            if quantities.roles[source].shifted and quantities.roles[source].kind != "location"
+        }
+
+    def found(self, search: bool) -> Array:
+        """A value for each dimension, of which only the unknown ones mean anything."""
+        submodels, (lower, upper) = self._subjects.submodels, self._ends
+        names = self._quantities.dims
+        is_mechanistic = np.arange(len(names)) < len(submodels.wrt)
+        values = default_values(names, submodels.mechanistic)
+        is_open = np.array([link is not Link for link in self._quantities.links])
+        values[(values < lower) | (values > upper) | (is_open & (values == lower))] = np.nan
+        values[is_open & (values == upper)] = np.nan
+        errors = np.flatnonzero(self._unknown & ~is_mechanistic)
+        guesses = [_error_guess(names[dim]) for dim in errors]
+        values[errors] = _inside(np.nan_to_num(guesses, nan=1.0), lower[errors], upper[errors])
+
+        wanted = self._unknown & is_mechanistic
+        has_default = wanted & ~np.isnan(values)
+        kept = has_default & ((values <= 0) | (not search) | (has_default.sum() > _MOST_SEARCHED))
+        self._psi = self._psi_of(values[None, kept], np.flatnonzero(kept))[0]
+        self._psi = self._psi_of(values[None, errors], errors)[0]
+        if len(dims := np.flatnonzero(wanted & ~kept)):
+            fit = RoughFit(
+                self._subjects, lambda x: self._psi_of(x, dims), lower[dims], upper[dims]
+            )
+            volumes = read_by_outputs(submodels.mechanistic)
+            best = fit.best(values[dims], np.array([names[dim] in volumes for dim in dims]))
+            if best is None:
+                raise ValueError(
+                    f"No values of {[names[dim] for dim in dims]} were found under which the model "
+                    "can explain the data. Give them in initial."
+                )
+            values[dims] = best
+            self._psi = self._psi_of(best[None], dims)[0]
+        if len(sizes := errors[np.isnan(guesses)]):
+            self._size_errors(values, sizes)
+        return values
+
+    def _size_errors(self, values: Array, dims: Indices) -> None:
+        """Give each the size, of many decades, under which the residuals are most likely."""
+        subjects = self._subjects
+        f = predictions(subjects, self._psi[None])
+        for dim in dims:
+            sizes = _inside(np.logspace(-12, 12, 73), *self._ends[:, dim])
+            psi = self._psi_of(sizes[:, None], [dim])
+            terms = subjects.terms(np.repeat(f, len(sizes), axis=0), psi)
+            scores = terms[:, np.isfinite(terms).any(0)].sum(1)
+            best = sizes[scores.argmax()]
+            # Beside a relative error the best size may be 0, which is no place to start from.
+            values[dim] = sizes[scores >= scores.max() - 1][-1] if best < 1e-9 else best
+            self._psi = self._psi_of(values[None, [dim]], [dim])[0]
+
+    def _psi_of(self, values: Array, dims: Indices | list[int]) -> Array:
+        psi = np.repeat(self._psi[None], len(values), axis=0)
+        psi[..., dims] = values[:, None]
+        for dim in self._shifts.keys() & set(dims):
+            link = self._quantities.links[dim]
+            psi[..., dim] = link.invert(link.apply(psi[..., dim]) + self._shifts[dim])
+        return psi
+
+
+def _error_guess(name: str) -> float:
+    """A start for an error parameter that has no unit, and NaN for one that has the data's."""
+    guesses = {"rel.": _RELATIVE, "log": _RELATIVE, "Power": 0.5, "Cutpoint 1": 0.0}
+    return next((value for ending, value in guesses.items() if name.endswith(ending)), np.nan)
+
+
+def _inside(values: Array, lower: Array, upper: Array) -> Array:
+    """The values, with any that is not strictly within its bounds moved a little way in."""
+    nearest = np.where(values <= lower, lower, upper)
+    margin = 0.1 * np.minimum(upper - lower, np.where(nearest == 0, 1.0, np.abs(nearest)))
+    moved = np.where(values <= lower, lower + margin, upper - margin)
+    return np.where((values <= lower) | (values >= upper), moved, values)
