@@ -17,6 +17,8 @@ LONGEST_STEP = 1.5  # on the log or logit scale
 MAX_STEPS = 60
 NOISE = 1e-7
 WORTH_SELECTING = 600  # samples, from which it pays to leave finished subjects out
+LOST = 1e3
+SCREENED = (1.5, 5.0, 15.0)  # SDs from the centre
 CLEARLY_BETTER = 0.05
 OTHER_STARTS = 1.5  # SDs from the centre
 
@@ -44,8 +46,16 @@ class Guess(NamedTuple):
 
 def find_modes(cohort: Cohort, guess: Guess, is_near: bool = False) -> Probe:
     """The modes downhill from a guess, with true Hessians."""
-    z = guess.z if is_near else _approach(cohort, guess, NEAR)[0]
-    return _polish(cohort, z)
+    z = guess.z
+    if not is_near:
+        first = _probe_roughly(cohort, z, guess.bend)
+        if len(lost := np.flatnonzero(_is_lost(first))):
+            z, bend = z.copy(), guess.bend.copy()
+            z[lost], bend[lost] = _screened(cohort.select(lost), z[lost]), 0.0
+            guess, first = Guess(z, bend), _probe_roughly(cohort, z, bend)
+        z = _approach(cohort, first, guess.bend, NEAR)[0]
+    z, *_, last = _descend(cohort, probe_exactly(cohort, z), lambda _: probe_exactly, THERE)
+    return last or probe_exactly(cohort, z)
 
 
 def search_widely(cohort: Cohort, z: Array) -> tuple[Array, Mask]:
@@ -57,8 +67,10 @@ def search_widely(cohort: Cohort, z: Array) -> tuple[Array, Mask]:
     others = OTHER_STARTS * np.concatenate([np.zeros((1, k)), np.eye(k), -np.eye(k)])
     starts = np.concatenate([z[None], others[:, None].repeat(n, 1)])
     copies = cohort.select(np.tile(np.arange(n), len(starts)))
-    guess = Guess(starts.reshape(-1, k), np.zeros(copies.factor.shape))
-    ends, joint = _approach(copies, guess, ROUGH)
+    bend = np.zeros(copies.factor.shape)
+    first = _probe_roughly(copies, starts.reshape(-1, k), bend)
+    first.distance[_is_lost(first)] = 0.0
+    ends, joint = _approach(copies, first, bend, ROUGH)
     joint = joint.reshape(-1, n)
     is_better = joint.min(0) < joint[0] - CLEARLY_BETTER
     return ends.reshape(-1, n, k)[joint.argmin(0) * is_better, np.arange(n)], is_better
@@ -84,7 +96,7 @@ def _probe_roughly(cohort: Cohort, z: Array, bend: Array) -> Probe:
 def _probe(
     cohort: Cohort, z: Array, phi: Array, scores: Scores, own: Array, hessian: Array, steps: Array
 ) -> Probe:
-    joint = scores.value[0] + 0.5 * np.add.reduce(z * z, 1)
+    joint = np.fmin(scores.value[0] + 0.5 * np.add.reduce(z * z, 1), np.inf)
     slope = z + times(cohort.factor.mT, scores.gradient[0][:, cohort.dims.random])
     root, _ = root_of(precision_of(cohort.factor, 0.5 * (own + own.mT)))
     white = times(root.mT, slope)
@@ -92,42 +104,51 @@ def _probe(
     return Probe(z, phi, scores, joint, -times(root, white), distance, root, hessian, steps)
 
 
-def _approach(cohort: Cohort, guess: Guess, tolerance: float) -> tuple[Array, Array]:
+def _is_lost(probe: Probe) -> Mask:
+    """Where a solve fails, or the data are so unlikely that the slope is no guide."""
+    return ~((probe.joint < np.inf) & (probe.distance < LOST**2))
+
+
+def _screened(cohort: Cohort, z: Array) -> Array:
+    """The best of z, the centre, and points near and far along each axis."""
+    n, k = z.shape
+    longest = np.abs(cohort.factor).max(1, where=cohort.dims.linked[:, None], initial=1e-300)
+    lengths = np.minimum(np.reshape(SCREENED, (-1, 1, 1)), 2 * LONGEST_STEP / longest)
+    others = (lengths[:, None] * np.eye(k)[:, None]).reshape(-1, n, k)
+    points = np.concatenate([z[None], np.zeros((1, n, k)), others, -others])
+    joint = cohort.score(cohort.locate(points)).value + 0.5 * np.add.reduce(points * points, 2)
+    return points[np.fmin(joint, np.inf).argmin(0), np.arange(n)]
+
+
+def _approach(cohort: Cohort, first: Probe, bend: Array, tolerance: float) -> tuple[Array, Array]:
     """Scoring steps, each of one row. Gives z after a last step that is not checked, and its J."""
 
     def prober(rows: Indices) -> Callable[[Cohort, Array], Probe]:
-        return partial(_probe_roughly, bend=guess.bend[rows])
+        return partial(_probe_roughly, bend=bend[rows])
 
-    z, joint, step, distance, _ = _descend(cohort, guess.z, prober, tolerance, MAX_STEPS)
-    close = distance <= tolerance**2
-    return np.where(
-        close[:, None] & (joint < np.inf)[:, None], z + step, z
-    ), joint - 0.5 * distance * close
-
-
-def _polish(cohort: Cohort, z: Array) -> Probe:
-    z, *_, last = _descend(cohort, z, lambda rows: probe_exactly, THERE, MAX_STEPS)
-    return last or probe_exactly(cohort, z)
+    z, joint, step, distance, _ = _descend(cohort, first, prober, tolerance)
+    close = (distance <= tolerance**2) & (distance > 0)
+    return np.where(close[:, None], z + step, z), np.where(close, joint - 0.5 * distance, joint)
 
 
 def _descend(
     cohort: Cohort,
-    z: Array,
+    last: Probe,
     prober: Callable[[Indices], Callable[[Cohort, Array], Probe]],
     tolerance: float,
-    n_steps: int,
 ) -> tuple[Array, Array, Array, Array, Probe | None]:
     """Damped Newton steps. Gives z, J, the step, the distance, and the probe at z if at hand.
 
     Finished subjects stay put, so no result depends on its neighbours.
     """
-    rows = np.arange(len(z))
+    if not last.distance.max() > tolerance**2:
+        return last.z, last.joint, last.step, last.distance, last
+    rows = np.arange(len(last.z))
     probe = prober(rows)
-    last = probe(cohort, z)
-    state = [z.copy(), last.joint.copy(), last.step.copy(), last.distance.copy()]
+    state = [last.z.copy(), last.joint.copy(), last.step.copy(), last.distance.copy()]
     z, joint, step, distance = state
     damping, whole, is_current = np.ones(len(z)), None, True
-    for _ in range(n_steps):
+    for _ in range(MAX_STEPS):
         active = distance * damping * damping > tolerance**2
         n_active = np.count_nonzero(active)
         if not n_active:
@@ -146,7 +167,7 @@ def _descend(
         share = np.minimum(damping, LONGEST_STEP / longest)
         trial = np.where(active[:, None], z + share[:, None] * step, z)
         last = probe(cohort, trial)
-        better = ~active | (last.joint <= joint + NOISE - 0.05 * share * distance)
+        better = ~active | (last.joint <= joint + NOISE - np.minimum(0.1 * share * distance, 1))
         is_current = bool(better.all())
         for part, new in zip(state, (trial, last.joint, last.step, last.distance), strict=True):
             np.copyto(part.T, new.T, where=better)

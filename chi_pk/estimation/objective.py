@@ -15,7 +15,7 @@ from chi_pk.estimation.conditional import Expansion, Marginal
 from chi_pk.estimation.fisher import expected_hessian
 from chi_pk.estimation.matrices import precision_of
 from chi_pk.estimation.mixed_model import MixedModel
-from chi_pk.estimation.modes import CLEARLY_BETTER, Guess, Probe, find_modes, search_widely
+from chi_pk.estimation.modes import CLEARLY_BETTER, Guess, find_modes, search_widely
 from chi_pk.estimation.placement import Placement
 
 NUMBERS_AT_ONCE = 400_000  # Larger problems go in parts, which bounds the memory.
@@ -119,7 +119,7 @@ class Objective:
                 else:
                     bend = np.zeros(cohort.factor.shape)
                     guess, move = Guess(bend[:, 0] if z is None else z[own], bend), np.inf
-                modes = _modes_from(cohort, guess, is_near=move < SMALL_MOVE**2)
+                modes = find_modes(cohort, guess, is_near=move < SMALL_MOVE**2)
                 marginals.append(marginal := self.method.marginal(cohort, modes))
                 pull = modes.scores.gradient[0][:, self._dims.random]
                 expansions.append(
@@ -204,17 +204,6 @@ class Objective:
         if edges == [0, self.model.n_ids] and n_copies == 1:
             return [(slice(*edges), subjects)]
         return [(slice(a, b), subjects.select(copies[a:b])) for a, b in pairwise(edges)]
-
-
-def _modes_from(cohort: Cohort, guess: Guess, is_near: bool) -> Probe:
-    """The modes. A subject that fails at its guess gets several other starts."""
-    modes = find_modes(cohort, guess, is_near)
-    failed = np.flatnonzero(~(modes.joint < np.inf))
-    if not len(failed):
-        return modes
-    z = modes.z.copy()
-    z[failed], is_mended = search_widely(cohort.select(failed), z[failed])
-    return find_modes(cohort, Guess(z, np.zeros(guess.bend.shape))) if is_mended.any() else modes
 
 
 def _joined(parts: list[Parts]) -> Parts:

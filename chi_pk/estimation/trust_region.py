@@ -17,6 +17,7 @@ NEGLIGIBLE = 1e-3  # A search that can go no further has converged if it expects
 DIFFERENCE = 1e-3  # in standard errors
 WIDEST = 300.0  # standard errors that count as one reach at most
 LARGEST_RADIUS = 3.0
+SLIGHT, SHORT, HIGHEST_CLIFF = 0.05, 0.02, 10.0
 
 
 class Point(NamedTuple):
@@ -99,8 +100,12 @@ def minimise(
         x = np.minimum(np.maximum(point.x + step, landscape.lower), landscape.upper)
         trial = landscape.at(x, point)
         fall = point.value - trial.value
-        if max(gain, abs(fall)) < 0.1 * NEGLIGIBLE:
-            # So small a change is lost in the solver's noise, but the gradients still tell it.
+        if max(gain, abs(fall)) < 0.1 * NEGLIGIBLE or (
+            gain < SLIGHT and length < SHORT and abs(fall) < HIGHEST_CLIFF
+        ):
+            # Over so short a step the gradients tell the change best. The values also hold the
+            # solver's noise, and jumps where a subject's mode vanishes or crosses a kink. To stop
+            # at the edge of such a cliff would be to stop at no optimum.
             fall = -0.5 * float((point.gradient + trial.gradient) @ step)
         if not fall > 0.25 * gain:
             radius = length * (0.5 if fall > 0 else 0.25)
