@@ -36,6 +36,7 @@ class Estimate:
     history: list[Iteration] = field(default_factory=list)
     on_boundary: list[str] = field(default_factory=list)  # names of θ
     interrupted: bool = False  # by Ctrl-C
+    monte_carlo_error: float = 0.0  # the standard error of `objective`
 
     @property
     def objective(self) -> float:

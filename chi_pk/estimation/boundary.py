@@ -1,0 +1,33 @@
+"""Which estimates lie on the edge of their range."""
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.estimation.coordinates import Coordinates
+from chi_pk.estimation.mixed_model import MixedModel
+
+
+def on_boundary(
+    model: MixedModel, coordinates: Coordinates, x: Array, information: Array, negligible: float
+) -> list[str]:
+    """The parameters at a bound, the SDs at 0, and the correlations of singular matrices.
+
+    ``information`` is the diagonal of the objective's expected Hessian in v.
+    """
+    theta, v = coordinates.to_theta(x), coordinates.to_v(x)
+    at_end = (x <= coordinates.lower) | (x >= coordinates.upper)
+    # Near 0 the information in an SD falls with its square, so this does not depend on units.
+    vanishes = information * v * v < negligible
+    for index, role in enumerate(model.flat.roles):
+        at_end[index] |= role.kind != "correlation" and model.lower[index] == 0 and vanishes[index]
+    for index in coordinates.placement.angles:
+        at_end[index] |= abs(theta[index]) > 1 - negligible
+    for sds, correlations, (rows, columns) in coordinates.placement.blocks:
+        at_end[sds] &= theta[sds] ** 2 * information[sds] < negligible
+        at_end[sds] &= theta[sds] < 1e-2 * coordinates.reach(x)[sds]
+        matrix = np.eye(len(sds))
+        matrix[rows, columns] = theta[correlations] * ~(at_end[sds][rows] | at_end[sds][columns])
+        values, vectors = np.linalg.eigh(matrix)
+        involved = (vectors[:, values < negligible] ** 2).sum(1) > 0.01
+        at_end[correlations] = involved[rows] & involved[columns]
+    return [name for name, own in zip(model.names, at_end, strict=True) if own]
