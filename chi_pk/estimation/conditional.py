@@ -9,8 +9,6 @@ from chi_pk.estimation.cohort import Cohort
 from chi_pk.estimation.matrices import outer, precision_of, root_of, times
 from chi_pk.estimation.modes import Guess, Probe
 
-CORRECTABLE = 0.1  # conditional SDs. A search that ends further from a mode has met a kink.
-
 
 class Marginal(NamedTuple):
     """Each subject's -2 log L and its gradient."""
@@ -61,5 +59,6 @@ def through_modes(
     pull = modes.scores.gradient[0][:, random]
     d_factor = fixed.d_factor - outer(shift[:, random], modes.z) - outer(pull, adjoint)
     rest = np.add.reduce(d_z * modes.step, 1) + is_curved * modes.distance
-    value = fixed.value + np.where(modes.distance < CORRECTABLE**2, rest, 0.0)
-    return Marginal(value, fixed.d_centre - shift, d_factor, fixed.information), adjoint
+    return Marginal(
+        fixed.value + rest, fixed.d_centre - shift, d_factor, fixed.information
+    ), adjoint

@@ -17,6 +17,7 @@ LONGEST_STEP = 1.5  # on the log or logit scale
 MAX_STEPS = 60
 NOISE = 1e-7
 WORTH_SELECTING = 600  # samples, from which it pays to leave finished subjects out
+KINKED = 0.05
 LOST = 1e3
 SCREENED = (1.5, 5.0, 15.0)  # SDs from the centre
 CLEARLY_BETTER = 0.05
@@ -55,7 +56,10 @@ def find_modes(cohort: Cohort, guess: Guess, is_near: bool = False) -> Probe:
             guess, first = Guess(z, bend), _probe_roughly(cohort, z, bend)
         z = _approach(cohort, first, guess.bend, NEAR)[0]
     z, *_, last = _descend(cohort, probe_exactly(cohort, z), lambda _: probe_exactly, THERE)
-    return last or probe_exactly(cohort, z)
+    modes = last or probe_exactly(cohort, z)
+    if not modes.distance.max() < KINKED**2:
+        _pin(cohort, modes, ~(modes.distance < KINKED**2) & (modes.joint < np.inf))
+    return modes
 
 
 def search_widely(cohort: Cohort, z: Array) -> tuple[Array, Mask]:
@@ -102,6 +106,14 @@ def _probe(
     white = times(root.mT, slope)
     distance = np.where(joint < np.inf, np.add.reduce(white * white, 1), 0.0)
     return Probe(z, phi, scores, joint, -times(root, white), distance, root, hessian, steps)
+
+
+def _pin(cohort: Cohort, modes: Probe, rows: Mask) -> None:
+    """At a kink the data's slope is any between its two sides. Take the one that makes a mode."""
+    factor, gradient = cohort.factor[rows], modes.scores.gradient[0]
+    slope = modes.z[rows] + times(factor.mT, gradient[rows][:, cohort.dims.random])
+    gradient[rows] -= times(np.linalg.pinv(factor.mT, 1e-8), slope) @ cohort.dims.axes
+    modes.step[rows], modes.distance[rows] = 0.0, 0.0
 
 
 def _is_lost(probe: Probe) -> Mask:

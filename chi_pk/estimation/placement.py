@@ -86,7 +86,9 @@ class Placement:
             for role in roles
             if role.kind == "sd" and role.shifted
         ]
-        looped = not model.gaussian or any(term.effect and term.effect.targets is None for term in flat.plan.terms)
+        looped = not model.gaussian or any(
+            term.effect and term.effect.targets is None for term in flat.plan.terms
+        )
         self._linear: Jacobian | None = None
         if not looped and len(self._direct) == len(entries) - self.n_effects:
             origin = np.zeros(flat.n_parameters)

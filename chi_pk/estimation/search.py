@@ -3,11 +3,13 @@
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.estimation.boundary import on_boundary
 from chi_pk.estimation.coordinates import Coordinates
 from chi_pk.estimation.matrices import times
 from chi_pk.estimation.objective import Evaluation, Objective
+from chi_pk.estimation.quadratic import Point
 from chi_pk.estimation.result import Estimate, Monitor
-from chi_pk.estimation.trust_region import Point, minimise
+from chi_pk.estimation.trust_region import minimise
 
 MAX_ITERATIONS = 1000
 TOLERANCE, POOLED_TOLERANCE = 1e-6, 1e-8  # what may be left to gain, in -2 log L
@@ -102,7 +104,7 @@ def estimate(
         result.interrupted = True
         return result
     result = _result(search, point, search.coordinates.to_theta(point.x), converged, message)
-    result.on_boundary = _on_boundary(search, point, result.theta)
+    result.on_boundary = _on_boundary(search, point)
     return result
 
 
@@ -120,27 +122,10 @@ def _result(search: Search, point: Point, theta: Array, converged: bool, message
     return Estimate(theta, z, model.psi(theta, z), point.details.values[0], converged, message)
 
 
-def _on_boundary(search: Search, point: Point, theta: Array) -> list[str]:
-    """The parameters at a bound, the SDs at 0, and the correlations of singular matrices."""
-    model, x = search.model, point.x
-    at_end = (x <= search.lower) | (x >= search.upper)
-    # Near 0 the information in an SD falls with its square, so this does not depend on units.
-    v = search.coordinates.to_v(x)
-    information = search.objective.expected_hessian(v, (e := point.details.expansion) and e.z)
-    vanishes = information.diagonal() * v * v < FLAT
-    for index, role in enumerate(model.flat.roles):
-        at_end[index] |= role.kind != "correlation" and model.lower[index] == 0 and vanishes[index]
-    for index in search.objective.placement.angles:
-        at_end[index] |= abs(theta[index]) > 1 - FLAT
-    for sds, correlations, (rows, columns) in search.objective.placement.blocks:
-        at_end[sds] &= theta[sds] ** 2 * information.diagonal()[sds] < FLAT
-        at_end[sds] &= theta[sds] < 1e-2 * search.reach(x)[sds]
-        matrix = np.eye(len(sds))
-        matrix[rows, columns] = theta[correlations] * ~(at_end[sds][rows] | at_end[sds][columns])
-        values, vectors = np.linalg.eigh(matrix)
-        involved = (vectors[:, values < FLAT] ** 2).sum(1) > 0.01
-        at_end[correlations] = involved[rows] & involved[columns]
-    return [name for name, own in zip(model.names, at_end, strict=True) if own]
+def _on_boundary(search: Search, point: Point) -> list[str]:
+    v, expansion = search.coordinates.to_v(point.x), point.details.expansion
+    information = search.objective.expected_hessian(v, expansion and expansion.z).diagonal()
+    return on_boundary(search.model, search.coordinates, point.x, information, FLAT)
 
 
 def _why_not(search: Search, start: Array, point: Point) -> str:

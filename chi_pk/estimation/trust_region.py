@@ -5,47 +5,31 @@ BFGS. Where that is not enough, as on a boundary or a ridge, it is the true one,
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.estimation.quadratic import Landscape, Point, Quadratic
+from chi_pk.estimation.roughness import RESOLUTION, poll
 
 FAR = 10.0  # Until steps gain less than this, each one starts from a new expected Hessian.
 MANY = 100  # parameters, from which new Hessians are too costly to use freely
+PATIENCE = 10  # steps beyond one for each parameter
 NEGLIGIBLE = 1e-3  # A search that can go no further has converged if it expects no more than this.
 DIFFERENCE = 1e-3  # in standard errors
-WIDEST = 300.0  # standard errors that count as one reach at most
-LARGEST_RADIUS = 3.0
-SLIGHT, SHORT, HIGHEST_CLIFF = 0.05, 0.02, 10.0
+LARGEST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-7  # in reaches
+SHORT, SLIGHT, HIGHEST_CLIFF = 0.02, 0.05, 10.0  # a step's length, its gain, and what it may cross
+ROUGH = 3  # jumps
 
-
-class Point(NamedTuple):
-    """An evaluation. ``details`` are the landscape's own."""
-
-    x: Array
-    value: float
-    gradient: Array
-    details: Any
-
-
-class Landscape(Protocol):
-    """A function on the scale of -2 log L, which is ``inf`` where it fails."""
-
-    lower: Array
-    upper: Array
-
-    def at(self, x: Array, near: Point) -> Point:
-        """One evaluation."""
-
-    def around(self, xs: Array, near: Point) -> tuple[Array, Array]:
-        """The values and gradients of a batch."""
-
-    def expected_hessian(self, point: Point) -> Array:
-        """An approximation of the Hessian that is cheap, and right in its scales."""
-
-    def reach(self, x: Array) -> Array:
-        """The length of a long step in each coordinate."""
+SMOOTH_END = True, "The gradient vanishes."
+NOISY_END = True, "The gradient vanishes, within the solver's noise."
+ROUGH_END = (
+    True,
+    f"The gradients on all sides balance. The objective jumps here, as subjects' modes vanish or "
+    f"cross kinks, so its minimum is known only to about {RESOLUTION}.",
+)
+STUCK = False, "No step lowers the objective, though its gradient does not vanish."
 
 
 class Outcome(NamedTuple):
@@ -68,115 +52,105 @@ def minimise(
 
     ``report`` gets each accepted point, and the gradient's length in standard errors.
     """
-    hessian, kind = landscape.expected_hessian(point), "expected"
-    radius, iteration, since_fresh, is_new = 1.0, 0, 0, True
-    size = len(point.x)
+    search, reported = _Search(landscape, point, tolerance), None
     while True:
-        model = _Model(landscape, point, hessian)
-        if is_new:
-            report(point, model.remaining**0.5)
-            is_new = False
-        if iteration >= max_iterations:
-            return Outcome(point, False, f"Stopped after {iteration} iterations.", iteration)
-        step, gain, length = model.step(radius)
-        is_stuck = not gain > 0.01 * tolerance or radius < 1e-7
-        if model.remaining < tolerance or is_stuck or since_fresh > 10 + size:
-            if model.remaining < tolerance and _passes_score_test(landscape, point, tolerance):
-                return Outcome(point, True, "The gradient vanishes.", iteration)
-            if kind != "true":
-                hessian, kind = _true_hessian(landscape, point, model), "true"
-                radius, since_fresh = max(radius, 0.1), 0
-                continue
-            if model.step(1.0)[1] < tolerance:
-                return Outcome(point, True, "The gradient vanishes.", iteration)
-            if is_stuck:
-                better = _poll(landscape, point, model)
-                if better is None:
-                    return _stuck(landscape, point, model, iteration)
-                point, iteration, radius, is_new = better, iteration + 1, 0.1, True
-                hessian, kind = landscape.expected_hessian(point), "expected"
-                continue
+        model = Quadratic(landscape, search.point, search.hessian)
+        if search.point is not reported:
+            report(reported := search.point, model.remaining**0.5)
+        if search.iteration >= max_iterations:
+            message = f"Stopped at the limit of {max_iterations} iterations."
+            return Outcome(search.best, False, message, search.iteration)
+        if end := search.advance(model):
+            if search.point is not reported:
+                report(search.point, np.nan)
+            return Outcome(search.point, *end, search.iteration)
 
+
+class _Search:
+    """The state of a search."""
+
+    kind: Literal["expected", "updated", "true"]
+
+    def __init__(self, landscape: Landscape, point: Point, tolerance: float):
+        self.landscape, self.tolerance = landscape, tolerance
+        self.point = self.best = point
+        self.radius, self.iteration, self.n_jumps = 1.0, 0, 0
+        self.patience = PATIENCE + len(point.x)
+        self.since_progress: list[Point] = []
+        self.level = point.value  # at the last progress
+        self._refresh()
+
+    def advance(self, model: Quadratic) -> tuple[bool, str] | None:
+        """Try a step, or improve the model, or end."""
+        step, gain, length = model.step(self.radius)
+        is_level = model.remaining < self.tolerance
+        is_stuck = not gain > 0.01 * self.tolerance or self.radius < SMALLEST_RADIUS
+        is_rough = self.n_jumps >= ROUGH
+        if is_level and _passes_score_test(self.landscape, self.point, self.tolerance):
+            return SMOOTH_END
+        if is_rough and len(self.since_progress) > self.patience:
+            return self._poll()
+        # Across jumps the updates learn of the edges, which the true Hessian would forget.
+        is_stale = self.age > self.patience and not is_rough
+        if self.kind != "true" and (is_level or is_stuck or is_stale):
+            self.hessian = _true_hessian(self.landscape, self.point, model)
+            self.kind, self.age, self.radius = "true", 0, max(self.radius, 0.1)
+        elif (is_level or is_stuck) and model.step(1.0)[1] < self.tolerance:
+            return SMOOTH_END
+        elif is_stuck:
+            return NOISY_END if model.remaining < NEGLIGIBLE else self._poll()
+        else:
+            self._try(model, step, gain, length)
+        return None
+
+    def _try(self, model: Quadratic, step: Array, gain: float, length: float) -> None:
+        landscape, point = self.landscape, self.point
         x = np.minimum(np.maximum(point.x + step, landscape.lower), landscape.upper)
         trial = landscape.at(x, point)
         fall = point.value - trial.value
-        if max(gain, abs(fall)) < 0.1 * NEGLIGIBLE or (
-            gain < SLIGHT and length < SHORT and abs(fall) < HIGHEST_CLIFF
-        ):
+        is_short = gain < SLIGHT and length < SHORT and abs(fall) < HIGHEST_CLIFF
+        if is_short or max(gain, abs(fall)) < 0.1 * NEGLIGIBLE:
             # Over so short a step the gradients tell the change best. The values also hold the
-            # solver's noise, and jumps where a subject's mode vanishes or crosses a kink. To stop
-            # at the edge of such a cliff would be to stop at no optimum.
-            fall = -0.5 * float((point.gradient + trial.gradient) @ step)
+            # solver's noise, and jumps. The edge of a cliff need not be an optimum, so cross it.
+            seen, fall = fall, -0.5 * float((point.gradient + trial.gradient) @ step)
+            self.n_jumps += abs(seen - fall) > max(gain, NEGLIGIBLE)
+        self._remember(trial)
         if not fall > 0.25 * gain:
-            radius = length * (0.5 if fall > 0 else 0.25)
+            self.radius = length * (0.5 if fall > 0 else 0.25)
         elif fall > 0.6 * gain:
-            radius = min(max(radius, 2 * length), LARGEST_RADIUS)
+            self.radius = min(max(self.radius, 2 * length), LARGEST_RADIUS)
         if not fall > 1e-3 * gain:
-            continue
-        change, point, is_new = trial.gradient - point.gradient, trial, True
-        iteration, since_fresh = iteration + 1, since_fresh + 1
-        if fall > FAR and size < MANY:
-            hessian, kind, since_fresh = landscape.expected_hessian(point), "expected", 0
-        else:
-            hessian = _updated(model.definite() if kind == "true" else hessian, step, change)
-            kind = "updated"
+            return
+        self.point, self.iteration = trial, self.iteration + 1
+        if fall > FAR and len(x) < MANY:
+            self._refresh()
+            return
+        hessian = model.definite() if self.kind == "true" else self.hessian
+        self.hessian = _updated(hessian, step, trial.gradient - point.gradient)
+        self.kind, self.age = "updated", self.age + 1
 
+    def _remember(self, trial: Point) -> None:
+        if trial.value < self.best.value:
+            self.best = trial
+        if trial.value < self.level - RESOLUTION:
+            self.level, self.since_progress = trial.value, []
+        elif trial.value < np.inf:
+            self.since_progress.append(trial._replace(details=None))
 
-class _Model:
-    """The quadratic model at a point, in units of the reach, over the coordinates that can move."""
+    def _poll(self) -> tuple[bool, str] | None:
+        better, is_balanced = poll(self.landscape, self.best, self.since_progress)
+        if better is None:
+            self.point = self.best
+            return ROUGH_END if is_balanced and self.n_jumps else STUCK
+        self.point = self.best = better
+        self.level, self.since_progress = better.value, []
+        self.radius, self.iteration = 0.1, self.iteration + 1
+        self._refresh()
+        return None
 
-    def __init__(self, landscape: Landscape, point: Point, hessian: Array):
-        x, gradient = point.x, point.gradient
-        if not np.isfinite(np.add.reduce(hessian, None)):
-            hessian = np.where(np.isfinite(hessian), hessian, 0.0)
-        self.errors = np.sqrt(2 / np.abs(hessian.diagonal()))
-        self.scale = scale = np.minimum(landscape.reach(x), WIDEST * self.errors)
-        self._below, self._above = (landscape.lower - x) / scale, (landscape.upper - x) / scale
-        held = ((self._below >= 0) & (gradient > 0)) | ((self._above <= 0) & (gradient < 0))
-        self.free = ~held & (self._below < self._above)
-        self._gradient, self._hessian = gradient * scale, hessian * scale * scale[:, None]
-        self.values, self.vectors = np.linalg.eigh(self._hessian[self.free][:, self.free])
-        self._along = self._gradient[self.free] @ self.vectors
-        self.remaining = 0.5 * float(self._along**2 @ (1 / np.maximum(np.abs(self.values), 1e-9)))
-
-    def step(self, radius: float) -> tuple[Array, float, float]:
-        """The best step within the radius and the bounds, its expected gain, and its length."""
-        free, step = self.free.copy(), np.zeros(len(self.free))
-        values, vectors, along = self.values, self.vectors, self._along
-        while free.any():
-            whole = step.copy()
-            whole[free] = vectors @ _within(values, along, radius)
-            outside = (whole < self._below) | (whole > self._above)
-            if not outside.any():
-                step = whole
-                break
-            # Go as far as the first bound, hold that coordinate, and solve for the others.
-            ends = np.where(whole < self._below, self._below, self._above)
-            first = np.argmin(np.where(outside, ends / whole, np.inf))
-            free[first], step[first] = False, ends[first]
-            values, vectors = np.linalg.eigh(self._hessian[free][:, free])
-            along = (self._gradient + self._hessian @ step)[free] @ vectors
-        gain = -float(step @ (self._gradient + 0.5 * self._hessian @ step))
-        return step * self.scale, gain, min(float(step @ step) ** 0.5, radius)
-
-    def definite(self) -> Array:
-        """The Hessian, with its eigenvalues made positive."""
-        values, vectors = np.linalg.eigh(self._hessian)
-        return (vectors * np.abs(values)) @ vectors.T / self.scale / self.scale[:, None]
-
-
-def _within(values: Array, gradient: Array, radius: float) -> Array:
-    """The minimum in a ball of a quadratic with these rising eigenvalues (Moré and Sorensen)."""
-    values = values + max(1e-9 - values[0], 0.0) if (is_saddle := values[0] < 0) else values + 1e-9
-    for _ in range(50):
-        step = -gradient / values
-        length = float(step @ step) ** 0.5
-        if not length > 1.05 * radius:
-            break
-        values = values + (length / radius - 1) * length**2 / float(step @ (step / values))
-    if is_saddle and length < 0.9 * radius:
-        step[0] = np.copysign((radius**2 - length**2 + step[0] ** 2) ** 0.5, step[0])
-    return step
+    def _refresh(self) -> None:
+        self.hessian = self.landscape.expected_hessian(self.point)
+        self.kind, self.age = "expected", 0
 
 
 def _updated(hessian: Array, step: Array, change: Array) -> Array:
@@ -198,7 +172,7 @@ def _passes_score_test(landscape: Landscape, point: Point, tolerance: float) -> 
     the coordinate has stopped mattering, as that of an SD does at 0.
     """
     hessian = landscape.expected_hessian(point)
-    free = _Model(landscape, point, hessian).free
+    free = Quadratic(landscape, point, hessian).free
     errors = 1 / np.sqrt(hessian.diagonal()[free])
     scaled = hessian[free][:, free] * errors * errors[:, None]
     if not np.isfinite(scaled).all():
@@ -208,7 +182,7 @@ def _passes_score_test(landscape: Landscape, point: Point, tolerance: float) -> 
     return bool((values > 1e-7).all() and 0.5 * along**2 @ (1 / values) < 10 * tolerance)
 
 
-def _true_hessian(landscape: Landscape, point: Point, model: _Model) -> Array:
+def _true_hessian(landscape: Landscape, point: Point, model: Quadratic) -> Array:
     steps = DIFFERENCE * np.minimum(model.errors, model.scale)
     steps = np.where(point.x + steps > landscape.upper, -steps, steps)
     values, gradients = landscape.around(point.x + np.diag(steps), point)
@@ -219,22 +193,3 @@ def _true_hessian(landscape: Landscape, point: Point, model: _Model) -> Array:
         )
     hessian = np.where(np.isfinite(values)[:, None], gradients - point.gradient, 0) / steps[:, None]
     return 0.5 * (hessian + hessian.T)
-
-
-def _poll(landscape: Landscape, point: Point, model: _Model) -> Point | None:
-    """A clearly better point along some axis, where the gradient is no guide."""
-    errors = _Model(landscape, point, landscape.expected_hessian(point)).errors
-    axes = np.diag(np.minimum(errors, landscape.reach(point.x)))
-    shifts = np.concatenate([size * axes for size in (0.5, -0.5, 0.1, -0.1, 0.02, -0.02)])
-    xs = np.clip(point.x + shifts, landscape.lower, landscape.upper)
-    values, _ = landscape.around(xs, point)
-    if values.min() > point.value - NEGLIGIBLE:
-        return None
-    return landscape.at(xs[values.argmin()], point)
-
-
-def _stuck(landscape: Landscape, point: Point, model: _Model, iteration: int) -> Outcome:
-    if model.remaining < NEGLIGIBLE:
-        return Outcome(point, True, "The gradient vanishes, within the solver's noise.", iteration)
-    message = "No step lowers the objective, though its gradient does not vanish."
-    return Outcome(point, False, message, iteration)
