@@ -1,0 +1,49 @@
+"""What SAEM and variational EM report once θ is found."""
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.estimation.ascent import ascend
+from chi_pk.estimation.boundary import on_boundary
+from chi_pk.estimation.complete_data import CompleteData, by_subject
+from chi_pk.estimation.importance import Gaussians, marginal_likelihood
+from chi_pk.estimation.result import Estimate
+
+NEGLIGIBLE = 0.01  # of -2 log L: a parameter is at 0 if it costs less to put it there
+
+
+def concluded(
+    data: CompleteData,
+    x: Array,
+    guess: Gaussians,
+    rng: np.random.Generator,
+    n_importance: int | None,
+    information: Array | None,
+    message: str,
+    interrupted: bool,
+) -> Estimate:
+    """The estimate, with its marginal likelihood and the subjects' conditional modes.
+
+    ``information`` is the diagonal of the Hessian in x if the search has converged, else ``None``.
+    """
+    coordinates = data.coordinates
+    theta = data.start if x is coordinates.start else coordinates.to_theta(x)
+    marginal = marginal_likelihood(data, theta, guess, rng, 1 if interrupted else n_importance)
+    start, root = marginal.best[None], marginal.fitted.root
+
+    def density(u: Array) -> tuple[Array, Array]:
+        draws = data.draws(theta, start + by_subject(root, u[None]))[0]
+        return draws.values[0], by_subject(root.mT, draws.d_z)[0]
+
+    modes = ascend(density, np.zeros(start.shape[1:]), None, 1e-11, 60)
+    z = (start + by_subject(root, modes.u[None]))[0]
+    result = Estimate(theta, z, data.model.psi(theta, z), marginal.by_subject, False, message)
+    result.interrupted, result.monte_carlo_error = interrupted, marginal.error
+    if not np.isfinite(result.objective):
+        result.message += " The likelihood cannot be computed at these parameters."
+        return result
+    result.message += f" The Monte Carlo error of -2 log L is {marginal.error:.2g}."
+    if information is not None:
+        result.converged, in_v = True, information / coordinates.slopes(x) ** 2
+        result.on_boundary = on_boundary(data.model, coordinates, x, in_v, NEGLIGIBLE)
+    return result

@@ -1,0 +1,186 @@
+"""Variational EM: each subject's effects get a Gaussian, and θ maximises the bound that results.
+
+The bound's expectations are sums over fixed points, so it is a smooth function. The E step
+maximises it over each Gaussian's mean and full covariance. Its gradient in θ is then the mean of
+the complete data's, and M steps are quasi-Newton steps along that.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array, whole_number
+from chi_pk.estimation import limited_memory, trust_region
+from chi_pk.estimation.ascent import Ascent, ascend
+from chi_pk.estimation.complete_data import CompleteData, by_subject, products
+from chi_pk.estimation.conclusion import concluded
+from chi_pk.estimation.effect_chains import first_draws
+from chi_pk.estimation.importance import Gaussians, normal_points
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.result import Estimate, Monitor
+from chi_pk.estimation.trust_region import MANY, Point
+from chi_pk.estimation.working_model import WorkingModel
+
+MAX_ITERATIONS = 2000
+TOLERANCE = 1e-4  # what may be left to gain, in -2 times the bound
+INNER_TOLERANCE = 1e-9
+N_ROUNDS, CALLS_IN_A_ROUND = 8, 25
+
+
+class Fitted(NamedTuple):
+    """The result of an E step. ``ascent`` is in coordinates that ``base`` whitens."""
+
+    base: Gaussians
+    ascent: Ascent
+    gaussians: Gaussians
+    d_psi: Array  # (n_ids, n_dim): the mean gradient of the likelihood
+
+
+class Bound:
+    """-2 times the evidence lower bound and any log-prior, as a ``Landscape``."""
+
+    def __init__(self, data: CompleteData, n_draws: int, rng: np.random.Generator):
+        self._data, model = data, data.model
+        self.lower, self.upper = data.coordinates.lower, data.coordinates.upper
+        self.reach = data.reach
+        k = model.n_effects
+        points = normal_points(n_draws + n_draws % 2, rng.random((model.n_ids, k, 2)))
+        # With the first three moments exact, the bound of a linear model is its likelihood.
+        spread = np.linalg.cholesky(products(points, points) / len(points))
+        self._points = by_subject(np.linalg.inv(spread), points)
+        self._entries, self._diagonal = np.tril_indices(k), np.arange(k)
+        draws = first_draws(data, data.start, 8, rng)
+        best = draws.z[draws.values.argmax(0), np.arange(model.n_ids)]
+        self._first = Gaussians(best, np.tile(0.2 * np.eye(k), (model.n_ids, 1, 1)))
+
+    def at(self, x: Array, near: Point | None) -> Point:
+        """An E step, from that of a point nearby."""
+        data, coordinates = self._data, self._data.coordinates
+        theta, signs = coordinates.to_theta(x), self.signs(x)
+        k, latest = len(signs), []
+
+        def bound(u: Array) -> tuple[Array, Array]:
+            (mean, root), factor = self._unpack(base, u)
+            latest[:] = data.draws(theta, signs * (mean + by_subject(root, self._points)))
+            slopes = by_subject(base.root.mT, signs * latest[0].d_z)
+            d_factor = products(slopes, self._points) / len(slopes)
+            own = (slice(None), self._diagonal, self._diagonal)
+            d_factor[own] = (d_factor[own] * factor[own] + 1) / 2**0.5
+            values = latest[0].values.mean(0) + np.log(root[own]).sum(1)
+            return values, np.hstack([slopes.mean(0), d_factor[:, *self._entries]])
+
+        origin = np.zeros((data.model.n_ids, k + len(self._entries[0])))
+        base, u, inverse = self._first, origin, None
+        if near is not None:
+            base, (u, inverse, *_) = near.details[:2]
+        for attempt in range(N_ROUNDS):
+            ascent = ascend(bound, u, inverse, INNER_TOLERANCE, CALLS_IN_A_ROUND)
+            mean, root = gaussians = self._unpack(base, ascent.u)[0]
+            failed = ~np.isfinite(ascent.values)
+            if ascent.remaining.max() < 1e3 * INNER_TOLERANCE or attempt == N_ROUNDS - 1:
+                break
+            # A narrower Gaussian may keep clear of where solves fail.
+            base = Gaussians(mean, np.where(failed[:, None, None], root / 4, root))
+            u, inverse = origin, None
+        if not np.array_equal(latest[0].z, signs * (mean + by_subject(root, self._points))):
+            bound(ascent.u)
+
+        prior, d_prior = data.model.log_prior(theta[None])
+        value = -2 * float(ascent.values.sum() + prior[0]) - mean.size * np.log(2 * np.pi * np.e)
+        gradient = -2 * data.jacobian(x) @ (latest[1].mean(0) + d_prior[0])
+        fitted = Fitted(base, ascent, gaussians, latest[0].d_psi.mean(0))
+        return Point(x, value if np.isfinite(value + gradient.sum()) else np.inf, gradient, fitted)
+
+    def around(self, xs: Array, near: Point) -> tuple[Array, Array]:
+        """The values and gradients of a batch."""
+        values, gradients = zip(*(self.at(x, near)[1:3] for x in xs), strict=True)
+        return np.array(values), np.array(gradients)
+
+    def expected_hessian(self, point: Point) -> Array:
+        """That of the linearised model."""
+        data, working, (mean, root) = self._data, WorkingModel(self._data), self.gaussians(point)
+        z = mean + by_subject(root, self._points[:: len(self._points) // 4])
+        theta = data.coordinates.to_theta(point.x)
+        draws, information = data.draws_and_information(theta, z, slice(None))
+        working.learn(draws.psi, information(), 1.0)
+        return 2 * working.score(point.x, draws).information
+
+    def scales(self, point: Point) -> Array:
+        """Rough standard errors, at a cost that is linear in their number."""
+        data, reach = self._data, self.reach(point.x)
+        precision = data.model.n_ids / reach**2
+        slopes = data.coordinates.slopes(point.x) ** 2
+        squared = (point.details.d_psi**2).sum(0)
+        for index, role in enumerate(data.flat.roles):
+            if role.kind == "pooled":
+                precision[index] += squared[role.dims[0]] * slopes[index]
+        return precision**-0.5
+
+    def gaussians(self, point: Point) -> Gaussians:
+        """Each subject's Gaussian, over the z that belongs to θ."""
+        signs, (mean, root) = self.signs(point.x), point.details.gaussians
+        return Gaussians(signs * mean, signs[:, None] * root)
+
+    def signs(self, x: Array) -> Array:
+        """-1 for effects whose SD has passed through 0 in the search, which turns their z over."""
+        flat = self._data.flat
+        signs = np.ones(flat.n_dim)
+        for index in np.flatnonzero(x < 0):
+            if (role := flat.roles[index]).kind == "sd" and not role.shifted:
+                signs[list(role.dims)] = -1
+        return signs[flat.hierarchical_dims]
+
+    def _unpack(self, base: Gaussians, u: Array) -> tuple[Gaussians, Array]:
+        k, own = len(self._diagonal), (slice(None), self._diagonal, self._diagonal)
+        factor = np.zeros(base.root.shape)
+        factor[:, *self._entries] = u[:, k:]
+        factor[own] = np.exp(factor[own] / 2**0.5)  # so that the curvature is 1 here too
+        mean = base.mean + by_subject(base.root, u[None, :, :k])[0]
+        return Gaussians(mean, base.root @ factor), factor
+
+
+@np.errstate(all="ignore")
+def estimate(
+    model: MixedModel,
+    theta: Array,
+    max_iterations: int | None,
+    rng: np.random.Generator,
+    monitor: Monitor,
+    *,
+    n_draws: int | None = None,
+    n_importance: int | None = None,
+) -> Estimate:
+    """Maximise the bound, plus any log-prior. ``n_draws`` points stand for each Gaussian."""
+    data, large, least = CompleteData(model, theta), len(theta) >= MANY, 2 * model.n_effects + 2
+    if n_draws is None:
+        n_draws = least + (4 if large or not data.is_compiled else 24)
+    n_importance = n_importance and whole_number(n_importance, "n_importance", 1)
+    bound = Bound(data, whole_number(n_draws, "n_draws", least), rng)
+    point = bound.at(data.coordinates.start, None)
+    if not np.isfinite(point.value):
+        raise ValueError(
+            'The bound is not finite at the start. Try other initial values, or "saem".'
+        )
+
+    def report(accepted: Point, gradient: float) -> None:
+        nonlocal point
+        point = accepted
+        monitor.record(data.coordinates.to_theta(point.x), point.value, gradient)
+
+    converged, message, interrupted = False, "Evaluated at the start, without a search.", False
+    if max_iterations == 0:
+        monitor.record(theta, point.value)
+    else:
+        minimise = limited_memory.minimise if large else trust_region.minimise
+        try:
+            outcome = minimise(bound, point, TOLERANCE, max_iterations or MAX_ITERATIONS, report)
+            point, converged, message, _ = outcome
+        except KeyboardInterrupt:
+            message, interrupted = "Interrupted.", True
+    information = None
+    if converged:
+        information = (
+            2 / bound.scales(point) ** 2 if large else bound.expected_hessian(point).diagonal()
+        )
+    guess = bound.gaussians(point)
+    return concluded(data, point.x, guess, rng, n_importance, information, message, interrupted)
