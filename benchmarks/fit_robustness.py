@@ -1,10 +1,12 @@
 """Whether FOCEI finds the optimum from poor starts, and whether its intervals cover the truth.
 
-starts: every typical value, error parameter and variance starts at its best estimate times a
-factor that is log-uniform between 1/5 and 5. Variances, some of whose estimates are near 0, take
-the factor on the case's own start instead. A fit succeeds if it ends within 0.1 of the best
-objective that any start reached. "false" counts the others that claim to have converged, which may
-be at local optima.
+starts: the reference is the fit from a case's own start. Every typical value and error parameter
+starts at its estimate there times a factor that is log-uniform between 1/5 and 5. Variances, some
+of whose estimates are near 0, take such a factor on the case's own start. "reached" is the share of
+fits that end no more than 0.1 above the reference, and "stuck" counts the others that claim to have
+converged. "at lowest" is the share within 0.1 of the lowest objective that any fit found. The two
+differ where a case has a lower optimum far from its usual one. theo has: its flip-flop mirror, with
+absorption slower than elimination and a volume under 2 L.
 
 coverage: studies are simulated from a closed form and fitted. A share fails the check if it is
 further from 95% than three binomial standard errors and two points, which is allowed for intervals
@@ -46,16 +48,19 @@ def measure_starts(name: str, path: str, n_starts: int) -> harness.Row:
     fits, seconds = harness.timed(lambda: [fit() for _ in range(n_starts)])
     ofvs, converged = map(np.array, zip(*fits, strict=True))
     lowest = min(first.ofv, ofvs.min())
-    reached = ofvs <= lowest + SAME
+    reached = ofvs <= first.ofv + SAME
+    faults = {"below 95%": reached.mean() < 0.95, "reference not converged": not first.converged}
     return {
         "case": name,
-        "best OFV": f"{lowest:.3f}",
+        "reference OFV": f"{first.ofv:.3f}",
         "reached %": 100 * reached.mean(),
         "converged %": 100 * converged.mean(),
-        "false": (converged & ~reached).sum(),
-        "worst excess": ofvs.max() - lowest,
+        "stuck": (converged & ~reached).sum(),
+        "worst excess": ofvs.max() - first.ofv,
+        "lowest OFV": f"{lowest:.3f}",
+        "at lowest %": 100 * np.mean(ofvs <= lowest + SAME),
         "s a fit": seconds / n_starts,
-        "check": harness.check({"below 95%": reached.mean() < 0.95}),
+        "check": harness.check(faults),
     }
 
 

@@ -42,7 +42,12 @@ def measure(name: str, method: str, path: str, peer: dict[str, Any]) -> dict[str
 
 
 def compare(name: str, method: str, path: str, peer: dict[str, Any]) -> harness.Row:
-    own = harness.fresh("fitting.measure", name, method, path, peer)
+    row = {"case": name, "method": method}
+    try:
+        own = harness.fresh("fitting.measure", name, method, path, peer)
+    except harness.RunFailed as failure:  # The other rows may have cost the peer minutes.
+        print(failure, file=sys.stderr)
+        return row | {"check": "failed"}
     gain, is_shared = own["at_peer"] - own["ofv"], method in ("foce", "focei")
     gap = own["at_peer"] - peer["ofv"] if is_shared else float("nan")
     faults = {
@@ -50,7 +55,7 @@ def compare(name: str, method: str, path: str, peer: dict[str, Any]) -> harness.
         "worse fit": not gain > -(SAME_IF_STOCHASTIC if method == "saem" else SAME),
         "objectives differ": is_shared and not abs(gap) < SAME,
     }
-    row = {"case": name, "method": method} | harness.cold_and_warm(own, peer)
+    row |= harness.cold_and_warm(own, peer)
     row |= {"warm target": 50 if method == "focei" else 10, "OFV": f"{own['ofv']:.2f}"}
     return row | {"gain": gain, "gap": gap, "check": harness.check(faults)}
 

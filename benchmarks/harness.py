@@ -31,6 +31,10 @@ OK = "ok"
 Row = dict[str, Any]
 
 
+class RunFailed(SystemExit):
+    """A child process failed. Uncaught, this ends the script with what the child printed."""
+
+
 def cpu() -> float:
     """CPU seconds so far, with those of finished children such as the compiler."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -64,7 +68,7 @@ def run(command: str, *arguments: object) -> Any:
         except FileNotFoundError:
             sys.exit(f"There is no {program}. {HERE / 'README.rst'} says how to install each peer.")
         if child.returncode:
-            sys.exit(f"{shlex.join(line)} failed:\n{child.stderr[-3000:]}")
+            raise RunFailed(f"{shlex.join(line)} failed:\n{child.stderr[-3000:].strip()}")
         return json.loads(result.read_text())
 
 
