@@ -15,10 +15,11 @@ from chi_pk.estimation.conditional import Expansion, Marginal
 from chi_pk.estimation.fisher import expected_hessian
 from chi_pk.estimation.matrices import precision_of
 from chi_pk.estimation.mixed_model import MixedModel
-from chi_pk.estimation.modes import CLEARLY_BETTER, Guess, find_modes, search_widely
+from chi_pk.estimation.modes import Guess, find_modes, search_widely
 from chi_pk.estimation.placement import Placement
 
 NUMBERS_AT_ONCE = 400_000  # Larger problems go in parts, which bounds the memory.
+SAME = 0.01  # in -2 log L
 SMALL_MOVE = 0.1  # in conditional SDs. The predicted modes are then as good as a step.
 Parts = TypeVar("Parts", Expansion, Marginal)
 
@@ -137,20 +138,17 @@ class Objective:
     def with_better_modes(self, v: Array, current: Evaluation) -> Evaluation:
         """The evaluation at one v, after a search for modes from several starts.
 
-        A subject changes to a mode that is both higher and, by this method, holds more of the
-        likelihood. If none does, the result is ``current`` itself.
+        If no subject has a higher mode, the result is ``current`` itself.
         """
         if current.expansion is None:
             return current
         z = current.expansion.z
         parts = [search_widely(cohort, z[rows]) for rows, cohort in self._cohorts(v[None])]
         found, is_better = map(np.concatenate, zip(*parts, strict=True))
-        if is_better.any():
-            values = self.evaluate(v[None], None, found).values[0]
-            is_better &= values < current.values[0] - CLEARLY_BETTER
         if not is_better.any():
             return current
-        return self.evaluate(v[None], None, np.where(is_better[:, None], found, z))
+        other = self.evaluate(v[None], None, np.where(is_better[:, None], found, z))
+        return other if SAME < np.abs(other.values - current.values).max() < np.inf else current
 
     def expected_hessian(self, v: Array, z: Array | None) -> Array:
         """The expected Hessian in v of the model linearised at z, or at the centres."""

@@ -31,6 +31,9 @@ class Landscape(Protocol):
     def around(self, xs: Array, near: Point) -> tuple[Array, Array]:
         """The values and gradients of a batch."""
 
+    def verified(self, point: Point) -> Point:
+        """The point after a costly check of its value: the same object if that was right."""
+
     def expected_hessian(self, point: Point) -> Array:
         """An approximation of the Hessian that is cheap, and right in its scales."""
 

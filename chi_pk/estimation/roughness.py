@@ -12,7 +12,7 @@ from chi_pk.estimation.quadratic import Landscape, Point, Quadratic
 RESOLUTION = 0.1  # in -2 log L: smaller gains mean nothing beside the jumps
 POLLED = (0.3, -0.3, 0.05, -0.05)  # standard errors
 NEIGHBOURHOOD = 1.0  # standard errors
-BALANCED = 0.5  # in -2 log L: the most that the shortest mixed gradient may promise
+BALANCED = 0.25  # in -2 log L: the most that the shortest mixed gradient may promise
 
 
 def poll(landscape: Landscape, point: Point, visited: list[Point]) -> tuple[Point | None, bool]:
@@ -27,16 +27,23 @@ def poll(landscape: Landscape, point: Point, visited: list[Point]) -> tuple[Poin
     xs = np.clip(point.x + shifts, landscape.lower, landscape.upper)
     values, gradients = landscape.around(xs, point)
     if values.min() < point.value - RESOLUTION:
-        return landscape.at(xs[values.argmin()], point), False
+        better = landscape.verified(landscape.at(xs[values.argmin()], point))
+        if better.value < point.value - RESOLUTION:
+            return better, False
+        visited = [*visited, better]
 
-    # The 1 keeps a direction that the data say nothing about within its reach.
-    sizes, solved = np.sqrt(np.abs(model.values) + 1), np.isfinite(values)
-    points = [point, *visited]
-    offsets = (np.array([other.x for other in points]) - point.x) / model.scale
-    near = ((offsets[:, model.free] @ model.vectors * sizes) ** 2).sum(1) < 2 * NEIGHBOURHOOD**2
-    gradients = np.vstack([np.array([p.gradient for p in points])[near], gradients[solved]])
-    shortest = _shortest_average((gradients * model.scale)[:, model.free] @ model.vectors / sizes)
-    return None, bool(0.5 * shortest @ shortest < BALANCED)
+    points = [point, *visited, *map(Point, xs, values, gradients, xs)]
+    xs, values, gradients = (np.array([p[i] for p in points if p.value < np.inf]) for i in range(3))
+    # To units of standard errors. The 1 keeps a direction without information within its reach.
+    sizes = np.sqrt(0.5 * np.abs(model.values) + 1)
+    offsets = ((xs - point.x) / model.scale)[:, model.free] @ model.vectors * sizes
+    gradients = (gradients * model.scale)[:, model.free] @ model.vectors / sizes
+    squares = (offsets * offsets).sum(1)
+    # A jump on the way to a point counts as a slope.
+    jumps = values - point.value - (gradients * offsets).sum(1)
+    gradients += np.where(jumps > RESOLUTION, jumps / (squares + 1e-12), 0)[:, None] * offsets
+    shortest = _shortest_average(gradients[squares < NEIGHBOURHOOD**2])
+    return None, bool(0.25 * shortest @ shortest < BALANCED)
 
 
 def _shortest_average(vectors: Array) -> Array:

@@ -13,7 +13,6 @@ from chi_pk.estimation.trust_region import minimise
 
 MAX_ITERATIONS = 1000
 TOLERANCE, POOLED_TOLERANCE = 1e-6, 1e-8  # what may be left to gain, in -2 log L
-MAX_RESTARTS = 20
 FLAT = 1e-4  # A parameter is at 0 if it costs less than this to put it there.
 
 
@@ -34,6 +33,13 @@ class Search:
     def around(self, xs: Array, near: Point) -> tuple[Array, Array]:
         """The values and gradients of a batch."""
         return self._evaluate(xs, near)[:2]
+
+    def verified(self, point: Point) -> Point:
+        """The point with each subject at its highest mode, which need not be the one it followed."""
+        better = self.objective.with_better_modes(self.coordinates.to_v(point.x), point.details)
+        return (
+            point if better is point.details else self.at(point.x, point._replace(details=better))
+        )
 
     def expected_hessian(self, point: Point) -> Array:
         """That of the linearised model, and the prior's by differences."""
@@ -78,27 +84,19 @@ def estimate(
     point = search.at(search.coordinates.start, None)
     if not np.isfinite(point.value):
         raise ValueError(_why_not(search, start, point))
-    left = MAX_ITERATIONS if max_iterations is None else max_iterations
-    if not left:
+    limit = MAX_ITERATIONS if max_iterations is None else max_iterations
+    if not limit:
         monitor.record(start, point.value)
         return _result(search, point, start, False, "Evaluated at the start, without a search.")
 
     def report(accepted: Point, gradient: float) -> None:
         nonlocal point
-        point = accepted
-        monitor.record(search.coordinates.to_theta(point.x), point.value, gradient)
+        point = accepted if accepted.value <= point.value else point
+        monitor.record(search.coordinates.to_theta(accepted.x), accepted.value, gradient)
 
     tolerance = TOLERANCE if model.random_dims else POOLED_TOLERANCE
     try:
-        for _ in range(MAX_RESTARTS):
-            point, converged, message, used = minimise(search, point, tolerance, left, report)
-            left -= used
-            # A subject may have followed a mode that is no longer its best.
-            better = objective.with_better_modes(search.coordinates.to_v(point.x), point.details)
-            if not left or better is point.details:
-                break
-            other = search.at(point.x, point._replace(details=better))
-            point, converged, message = other, False, "Subjects keep changing between their modes."
+        point, converged, message = minimise(search, point, tolerance, limit, report)
     except KeyboardInterrupt:
         result = _result(search, point, search.coordinates.to_theta(point.x), False, "Interrupted.")
         result.interrupted = True

@@ -38,7 +38,6 @@ class Outcome(NamedTuple):
     point: Point
     converged: bool
     message: str
-    n_iterations: int
 
 
 def minimise(
@@ -59,11 +58,11 @@ def minimise(
             report(reported := search.point, model.remaining**0.5)
         if search.iteration >= max_iterations:
             message = f"Stopped at the limit of {max_iterations} iterations."
-            return Outcome(search.best, False, message, search.iteration)
+            return Outcome(search.best, False, message)
         if end := search.advance(model):
             if search.point is not reported:
                 report(search.point, np.nan)
-            return Outcome(search.point, *end, search.iteration)
+            return Outcome(search.point, *end)
 
 
 class _Search:
@@ -77,7 +76,7 @@ class _Search:
         self.radius, self.iteration, self.n_jumps = 1.0, 0, 0
         self.patience = PATIENCE + len(point.x)
         self.since_progress: list[Point] = []
-        self.level = point.value  # at the last progress
+        self.is_rough = False
         self._refresh()
 
     def advance(self, model: Quadratic) -> tuple[bool, str] | None:
@@ -85,20 +84,19 @@ class _Search:
         step, gain, length = model.step(self.radius)
         is_level = model.remaining < self.tolerance
         is_stuck = not gain > 0.01 * self.tolerance or self.radius < SMALLEST_RADIUS
-        is_rough = self.n_jumps >= ROUGH
         if is_level and _passes_score_test(self.landscape, self.point, self.tolerance):
-            return SMOOTH_END
-        if is_rough and len(self.since_progress) > self.patience:
+            return self._end(SMOOTH_END)
+        if self.is_rough and len(self.since_progress) > self.patience:
             return self._poll()
         # Across jumps the updates learn of the edges, which the true Hessian would forget.
-        is_stale = self.age > self.patience and not is_rough
+        is_stale = self.age > self.patience and not self.is_rough
         if self.kind != "true" and (is_level or is_stuck or is_stale):
             self.hessian = _true_hessian(self.landscape, self.point, model)
             self.kind, self.age, self.radius = "true", 0, max(self.radius, 0.1)
         elif (is_level or is_stuck) and model.step(1.0)[1] < self.tolerance:
-            return SMOOTH_END
+            return self._end(SMOOTH_END)
         elif is_stuck:
-            return NOISY_END if model.remaining < NEGLIGIBLE else self._poll()
+            return self._end(NOISY_END) if model.remaining < NEGLIGIBLE else self._poll()
         else:
             self._try(model, step, gain, length)
         return None
@@ -114,6 +112,10 @@ class _Search:
             # solver's noise, and jumps. The edge of a cliff need not be an optimum, so cross it.
             seen, fall = fall, -0.5 * float((point.gradient + trial.gradient) @ step)
             self.n_jumps += abs(seen - fall) > max(gain, NEGLIGIBLE)
+            if self.n_jumps >= ROUGH and not self.is_rough:
+                self._roughen(landscape.verified(self.best))
+        if self.is_rough and trial.value < self.best.value - RESOLUTION:
+            trial = landscape.verified(trial)
         self._remember(trial)
         if not fall > 0.25 * gain:
             self.radius = length * (0.5 if fall > 0 else 0.25)
@@ -130,23 +132,41 @@ class _Search:
         self.kind, self.age = "updated", self.age + 1
 
     def _remember(self, trial: Point) -> None:
-        if trial.value < self.best.value:
-            self.best = trial
-        if trial.value < self.level - RESOLUTION:
-            self.level, self.since_progress = trial.value, []
-        elif trial.value < np.inf:
+        if trial.value < self.best.value - RESOLUTION * self.is_rough:
+            self.best, self.since_progress = trial, []
+        elif self.is_rough and trial.value < np.inf:
             self.since_progress.append(trial._replace(details=None))
 
+    def _roughen(self, best: Point) -> None:
+        """From here on, only a verified point can be the best."""
+        self.is_rough, self.best = True, best
+
+    def _end(self, end: tuple[bool, str]) -> tuple[bool, str] | None:
+        """End, unless the point's value turns out to be another."""
+        verified = self.landscape.verified(self.point)
+        if verified is self.point:
+            return end
+        if verified.value > self.point.value and not self.is_rough:
+            self.n_jumps += 1
+            self._roughen(verified)
+        self._remember(verified)
+        self._jump_to(verified)
+        return None
+
     def _poll(self) -> tuple[bool, str] | None:
+        if not self.is_rough:
+            self._roughen(self.landscape.verified(self.best))
         better, is_balanced = poll(self.landscape, self.best, self.since_progress)
         if better is None:
             self.point = self.best
             return ROUGH_END if is_balanced and self.n_jumps else STUCK
-        self.point = self.best = better
-        self.level, self.since_progress = better.value, []
-        self.radius, self.iteration = 0.1, self.iteration + 1
-        self._refresh()
+        self._remember(better)
+        self._jump_to(better)
         return None
+
+    def _jump_to(self, point: Point) -> None:
+        self.point, self.radius, self.iteration = point, max(self.radius, 0.1), self.iteration + 1
+        self._refresh()
 
     def _refresh(self) -> None:
         self.hessian = self.landscape.expected_hessian(self.point)
