@@ -80,3 +80,5 @@ from .analysis.nca import nca_summary as nca_summary
 from .models.error import TruncatedErrorModel as TruncatedErrorModel
 from .symbolic.networks import MLP as MLP
 from .workflow.fit import Fit as Fit
+from .analysis.loo import compare_loo as compare_loo
+from .workflow.scoring import to_arviz as to_arviz

@@ -10,6 +10,7 @@ import numpy as np
 from chi_pk.arrays import Seed, whole_number
 from chi_pk.data.long_format import Keys
 from chi_pk.data.reader import as_event_table
+from chi_pk.data.subjects import id_text
 from chi_pk.densities.submodels import Submodels
 from chi_pk.estimation.given import complete_theta
 from chi_pk.models.fixing import FixedParameters
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     import pints
     import xarray as xr
 
+    from chi_pk.analysis.loo import Loo
     from chi_pk.analysis.predictive import PredictiveModel
     from chi_pk.densities.hierarchical import HierarchicalLogPosterior
     from chi_pk.densities.individual import LogPosterior
@@ -327,9 +329,108 @@ class ProblemModellingController:
                 "The data have several subjects. Name one with individual=, or call "
                 "set_population_model; with {} they all share the parameters."
             )
-        return sample(
-            self.get_log_posterior(individual), n_draws, n_chains, method, seed, **options
-        )
+        log_posterior = self.get_log_posterior(individual)
+        posterior = sample(log_posterior, n_draws, n_chains, method, seed, **options)
+        if individual is not None and self._population() is None:
+            posterior.attrs["subject"] = id_text(individual)  # Only its data count in `loo`.
+        return posterior
+
+    def sample_prior(self, n_draws: int = 1000, seed: Seed = None) -> "xr.Dataset":
+        """One chain of draws from the prior. Under them, every subject is a new one."""
+        from chi_pk.workflow.generating import sample_prior
+
+        return sample_prior(self, whole_number(n_draws, "n_draws", 1), np.random.default_rng(seed))
+
+    def generate(
+        self,
+        posterior: "xr.Dataset",
+        events: Any = None,
+        variables: str | Sequence[str] | None = None,
+        seed: Seed = None,
+        *,
+        individual: Any = None,
+        new_subjects: bool = False,
+    ) -> "xr.Dataset":
+        """Each output, a measurement ``DV`` and any ``variables``, over ``(chain, draw, record)``.
+
+        The records are the ``EVID`` 0 rows of ``events``, by default of the data. A subject whose
+        ID is in the posterior has its own draws, and any other is drawn from the population.
+
+        :param individual: The known subject who follows ``events``, whatever their ID.
+        :param new_subjects: Draw all subjects from the population, whatever their ID.
+        """
+        from chi_pk.workflow.drawn_subjects import Posterior
+        from chi_pk.workflow.generating import generate
+
+        subjects = Posterior(self, posterior, individual).subjects(events, individual, new_subjects)
+        return generate(subjects, variables, np.random.default_rng(seed))
+
+    def exposure(
+        self,
+        posterior: "xr.Dataset",
+        events: Any = None,
+        window: tuple[float, float] | None = None,
+        *,
+        variable: str | None = None,
+        above: float | Sequence[float] | None = None,
+        seed: Seed = None,
+        individual: Any = None,
+        new_subjects: bool = False,
+    ) -> "xr.Dataset":
+        """Measures of a noise-free curve in a time window, over ``(chain, draw, individual)``.
+
+        They are ``auc``, ``average``, ``peak``, ``peak_time``, ``minimum``, the ``trough`` and
+        ``half_life`` at the window's end, and the ``time_above`` a level. The window is by default
+        from a subject's first record to its last. Subjects are as in ``generate``.
+        """
+        from chi_pk.workflow.drawn_subjects import Posterior
+        from chi_pk.workflow.generating import exposure
+
+        subjects = Posterior(self, posterior, individual).subjects(events, individual, new_subjects)
+        return exposure(subjects, window, variable, above, np.random.default_rng(seed))
+
+    def attainment(
+        self,
+        posterior: "xr.Dataset | Fit",
+        regimens: Any,
+        target: tuple[float | None, float | None],
+        window: tuple[float, float],
+        *,
+        quantity: str | None = None,
+        variable: str | None = None,
+        individual: Any = None,
+        covariates: Mapping[str, float] | None = None,
+        seed: Seed = None,
+    ) -> "pd.DataFrame":
+        """For each regimen, the probability of staying ``within`` a target range during a window.
+
+        :param regimens: Each a ``Regimen`` or an event table, by name or in a list.
+        :param quantity: One of ``exposure``, such as ``"trough"``, if the target is for it alone.
+        :param individual: A known patient. The default is a new one.
+        :param covariates: The patient's. A known one has its latest by default.
+        """
+        from chi_pk.workflow.attainment import Question, attainment
+
+        question = Question.checked(target, window, quantity, variable)
+        rng = np.random.default_rng(seed)
+        return attainment(self, posterior, regimens, question, individual, covariates, rng)
+
+    def loo(
+        self,
+        posterior: "xr.Dataset",
+        by: str = "observation",
+        *,
+        seed: Seed = 0,
+        individual: Any = None,
+    ) -> "Loo":
+        """Leave out each ``"observation"`` or ``"subject"`` in turn, by importance sampling.
+
+        The seed serves to integrate out a subject's parameters. ``individual`` is as in ``sample``.
+        """
+        from chi_pk.workflow.drawn_subjects import Posterior
+        from chi_pk.workflow.scoring import loo
+
+        return loo(Posterior(self, posterior, individual), by, np.random.default_rng(seed))
 
     def _population(self) -> Any:
         """The population model without occasions, which need one even if all else is pooled."""

@@ -104,12 +104,14 @@ class Study:
         )
         return replace(observations, schedule=self._completed(observations.schedule, model))
 
+    def schedule(self, submodels: Submodels) -> Schedule:
+        """All records, with each ``EVID`` 0 one as a sample of the first output."""
+        return self._completed(self._records(submodels.mechanistic), submodels.mechanistic)
+
     def samples(self, submodels: Submodels) -> Samples:
         """All ``EVID`` 0 records that name an output, whether or not they have a value."""
         model = submodels.mechanistic
-        states, default = model._dose_targets()
-        modelled = model._modelled_infusions()
-        schedule = self.table.schedule(states, default, _columns(model), modelled=modelled)
+        states, schedule = model._dose_targets()[0], self._records(model)
         outputs, labels = self.table.sample_outputs(states, submodels.outputs, self.output_labels)
         named, evid = outputs >= 0, schedule.evid.copy()
         evid[np.flatnonzero(evid == SAMPLE)[~named]] = OTHER
@@ -133,6 +135,10 @@ class Study:
             id_text(label): protocol_of(times[start:end], schedule.doses[start:end])
             for label, start, end in zip(schedule.ids, starts, starts[1:], strict=False)
         }
+
+    def _records(self, model: Any) -> Schedule:
+        modelled = model._modelled_infusions()
+        return self.table.schedule(*model._dose_targets(), _columns(model), modelled=modelled)
 
     def _completed(self, schedule: Schedule, model: Any) -> Schedule:
         """The table's schedule with what no column holds: occasions, and the model's own doses."""

@@ -1,0 +1,123 @@
+"""Any of a model's variables, at a schedule's samples or at times that differ from row to row."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chi_pk.arrays import Array, Indices, starts_of
+from chi_pk.data.derived import period_keys
+from chi_pk.data.schedule import OTHER, RESET, SAMPLE, Schedule
+from chi_pk.densities.submodels import Submodels
+from chi_pk.exceptions import SimulationError
+from chi_pk.kernel.solution import Simulator
+
+MAX_BREAKS = 100_000  # doses in one subject's window
+
+
+class Variables:
+    """A model whose outputs are followed by the other variables that are ``wanted``."""
+
+    def __init__(self, submodels: Submodels, wanted: Sequence[str], own_regimen: bool):
+        extra = [name for name in dict.fromkeys(wanted) if name not in submodels.outputs]
+        self.names = [*submodels.outputs, *extra]
+        self._submodels, self._extra, self._own_regimen = submodels, extra, own_regimen
+        if extra and not hasattr(submodels.mechanistic, "set_outputs"):
+            raise ValueError(f"The model gives only {submodels.outputs}, and not {extra}.")
+        if extra:
+            submodels.mechanistic.copy().set_outputs(self.names)  # It explains an unknown name.
+
+    def simulator(self, schedule: Schedule) -> Simulator:
+        """The model bound to a schedule, whose ``outputs`` count among ``names``."""
+        return self._submodels.simulator(schedule, self._own_regimen, self._extra)
+
+    def at_every_sample(self, schedule: Schedule) -> Simulator:
+        """A simulator whose values run through all ``names`` at each sample."""
+        n = len(self.names)
+        counts = np.where(schedule.evid == SAMPLE, n, 1)
+        repeated = _of_records(schedule, np.repeat(np.arange(len(counts)), counts))
+        return self.simulator(replace(repeated, outputs=np.tile(np.arange(n), schedule.n_samples)))
+
+
+class Curves:
+    """One variable of a schedule's subjects, as a function of time."""
+
+    def __init__(self, variables: Variables, name: str, schedule: Schedule):
+        self._variables, self._output = variables, variables.names.index(name)
+        opens = np.zeros(len(schedule.time) + 1, dtype=bool)
+        opens[schedule.starts] = True
+        for record in np.flatnonzero((np.diff(schedule.time) < 0) & ~opens[1:-1])[:1]:
+            label = schedule.ids[np.searchsorted(schedule.starts, record, "right") - 1]
+            raise ValueError(
+                f"The clock of subject {label} goes back at a reset, so a time window could mean "
+                "several periods. Give a table with the one period that you mean."
+            )
+        self.first_times = schedule.time[schedule.starts[:-1]]
+        self.last_times = schedule.time[schedule.starts[1:] - 1]
+        # Of the samples, only those that carry a change of the covariates matter here.
+        changes = np.zeros(len(opens), dtype=bool)
+        if schedule.covariates.size:
+            changes[1:-1] = np.diff(schedule.covariates, axis=0).any(axis=1)
+        evid = np.where(schedule.evid == SAMPLE, OTHER, schedule.evid).astype(np.int8)
+        kept = (evid != OTHER) | opens[:-1] | changes[:-1] | changes[1:]
+        unsampled = replace(schedule, evid=evid, outputs=schedule.outputs[:0])
+        self.schedule = _of_records(unsampled, np.flatnonzero(kept))
+
+    def breaks(self, subject: int, start: float, end: float) -> Array:
+        """The window's ends, and the times in it at which the table makes a curve jump or bend."""
+        own = self.schedule.select([subject])
+        times = [own.time]
+        for first, dose in zip(own.time[own.is_dose], own.doses, strict=True):
+            length = dose["amount"] / dose["rate"] if dose["rate"] > 0 else dose["duration"]
+            for edge in {first, first + length}:
+                interval = dose["interval"] or np.inf
+                # At steady state an earlier infusion may still be running.
+                low = max(np.ceil((start - edge) / interval), -np.inf if dose["steady"] else 0)
+                high = min(np.floor((end - edge) / interval), dose["repeats"])
+                if high - low > MAX_BREAKS:
+                    raise ValueError(f"The window holds more doses than the limit, {MAX_BREAKS:,}.")
+                times.append(edge + dose["interval"] * np.arange(low, high + 1))
+        return np.unique(np.clip(np.concatenate([[start, end], *times]), start, end))
+
+    def at(self, psi: Array, subjects: Indices, rows: Indices, times: Array) -> Array:
+        """The value of each pair of a row and a time, which are sorted in that way.
+
+        A row is the parameters ``psi[row]`` under the events of ``subjects[row]``.
+        """
+        counts = np.bincount(rows)
+        active = np.flatnonzero(counts)
+        part, counts = self.schedule.select(subjects[active]), counts[active]
+        owners = np.repeat(np.arange(len(active)), counts)
+        keys = period_keys(np.repeat(np.arange(len(active)), np.diff(part.starts)), part.time)
+        places = np.searchsorted(keys, period_keys(owners, times), "right")
+        covariates = part.covariates
+        if covariates.size:
+            sources = places - 1
+            if not part.locf:
+                following = np.minimum(places, part.starts[owners + 1] - 1)
+                sources = np.where(part.evid[following] >= RESET, sources, following)
+            covariates = np.insert(covariates, places, covariates[sources], axis=0)
+        sampled = replace(
+            part,
+            starts=part.starts + starts_of(counts),
+            time=np.insert(part.time, places, times),
+            evid=np.insert(part.evid, places, SAMPLE),
+            outputs=np.full(len(times), self._output),
+            covariates=covariates,
+        )
+        values, _, failure = self._variables.simulator(sampled)(psi[None, active])
+        if failure is not None:
+            raise SimulationError(failure())
+        return values[0]
+
+
+def _of_records(schedule: Schedule, records: Indices) -> Schedule:
+    """The schedule with these sorted records, among which each dose is once."""
+    covariates = schedule.covariates
+    return replace(
+        schedule,
+        starts=np.searchsorted(records, schedule.starts),
+        time=schedule.time[records],
+        evid=schedule.evid[records],
+        covariates=covariates[records] if covariates.size else covariates,
+    )

@@ -1,0 +1,66 @@
+"""A fit in the form of a posterior: its estimates, and one subject's parameters given them."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from chi_pk.arrays import Array
+from chi_pk.data.subjects import id_text
+from chi_pk.estimation import methods
+from chi_pk.estimation.complete_data import CompleteData, squares
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.exceptions import ConvergenceWarning
+from chi_pk.workflow.fit import Fit
+
+N_DRAWS, N_PROPOSALS = 4000, 60_000
+DEGREES = 4  # of the t distribution about the subject's mode
+FEWEST_EFFECTIVE = 400
+
+
+def draws_of(fit: Fit, individual: Any, rng: np.random.Generator) -> xr.Dataset:
+    """Draws in which θ is the estimate. The ``individual`` has its conditional distribution."""
+    binding, dims = fit._binding, ("chain", "draw", "individual")
+    if not fit.converged and fit._task.settings.max_iterations != 0:
+        warnings.warn(f"The fit did not converge. {fit.message}", ConvergenceWarning, 4)
+    values = np.broadcast_to(fit._theta[:, None, None], (len(fit._theta), 1, N_DRAWS))
+    draws = xr.Dataset({n: (dims[:2], a) for n, a in zip(binding.names, values, strict=True)})
+    if individual is None or not binding.flat.n_hierarchical_dim:
+        return draws
+    psi = _conditional(fit, binding.study.position(individual), rng)
+    for dim in binding.flat.hierarchical_dims:
+        draws[binding.submodels.names[dim]] = dims, psi[None, ..., dim], {"holds": "psi"}
+    return draws.assign_coords(individual=[id_text(individual)])
+
+
+@np.errstate(all="ignore")
+def _conditional(fit: Fit, position: int, rng: np.random.Generator) -> Array:
+    """``(N_DRAWS, 1, n_dim)``, resampled from draws about the mode and from the population."""
+    binding, theta = fit._binding, fit._theta
+    if not fit._model.gaussian or binding.flat.plan.of("heterogeneous"):
+        raise ValueError(
+            "A fit gives a known patient's uncertainty only under a population model of the "
+            "Gaussian family. Use the posterior from problem.sample."
+        )
+    assert binding.population is not None
+    covariates = None if binding.covariates is None else binding.covariates[[position]]
+    model = MixedModel(binding.subjects.select([position]), binding.population, covariates)
+    mode, _, curvature = (part[0] for part in methods.objective(model, "laplace").modes(theta))
+    k, half = len(mode), N_PROPOSALS // 2
+
+    near = stats.multivariate_t(mode, np.linalg.inv(curvature), DEGREES)
+    z = np.vstack([near.rvs(half, rng).reshape(half, k), rng.standard_normal((half, k))])
+    proposal = np.logaddexp(near.logpdf(z), -squares(z) / 2 - k / 2 * np.log(2 * np.pi))
+    data = CompleteData(model)
+    parts = [data.values(theta, some[:, None])[:, 0] for some in np.array_split(z, 30)]
+    ratios = np.concatenate(parts) - proposal
+    weights = np.exp(ratios - ratios.max())
+    if not weights.sum() ** 2 / (weights @ weights) > FEWEST_EFFECTIVE:
+        raise ValueError(
+            f"The parameters of subject {binding.ids[position]} are too far from normal to be "
+            "drawn from a fit. Use the posterior from problem.sample."
+        )
+    chosen = rng.choice(len(z), N_DRAWS, p=weights / weights.sum())
+    return data.population(theta, z[chosen, None]).psi
