@@ -1,7 +1,7 @@
 """Areas, extremes and times above a level, of many curves at once.
 
 Each curve is followed by polynomials through Chebyshev points. A cell whose polynomial has not
-settled is cut in pieces, so the jumps and bends that depend on parameters, as after a lag, are found.
+settled is cut in pieces, which finds the jumps and bends that depend on parameters, as by a lag.
 """
 
 from collections.abc import Callable, Sequence

@@ -9,7 +9,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.densities.subjects import SubjectLikelihoods
-from chi_pk.estimation.complete_data import outer, squares, times
+from chi_pk.estimation.complete_data import by_subject, products, squares
 from chi_pk.estimation.importance import log_mean
 from chi_pk.models.population.flat import FlatPopulation
 
@@ -50,7 +50,7 @@ class IntegratedLikelihoods:
         self._coefficients = np.tensordot(self._basis.T, own, 1)
         residuals = own - np.tensordot(self._basis, self._coefficients, 1)
         try:
-            self._root = WIDTH * np.linalg.cholesky(outer(residuals, residuals) / n_draws)
+            self._root = WIDTH * np.linalg.cholesky(products(residuals, residuals) / n_draws)
         except np.linalg.LinAlgError:
             raise ValueError("A subject's draws do not vary, so the chains are stuck.") from None
         self._inverse = np.linalg.inv(self._root)
@@ -64,14 +64,14 @@ class IntegratedLikelihoods:
         theta = np.tile(self._theta[draws], (self.n_points, 1))
         centres = np.tensordot(self._basis[draws], self._coefficients, 1)
         centres = np.tile(centres, (self.n_points, 1, 1))
-        points = centres + times(self._root, rng.standard_normal(centres.shape))
+        points = centres + by_subject(self._root, rng.standard_normal(centres.shape))
         is_far = rng.random((*centres.shape[:2], 1)) < FROM_POPULATION
         np.copyto(points, self._flat.sample(theta, rng).bottom, where=is_far)
         points[: len(own)] = own
 
         population = self._flat.evaluate(theta, points, separately=True)
         prior = np.fmax(population.log_densities, -np.inf)
-        near = -squares(times(self._inverse, points - centres)) / 2 - self._log_scale
+        near = -squares(by_subject(self._inverse, points - centres)) / 2 - self._log_scale
         proposal = np.logaddexp(near + np.log1p(-FROM_POPULATION), prior + np.log(FROM_POPULATION))
         ratios = np.fmax(self._subjects.values(population.psi) + prior - proposal, -np.inf)
         return log_mean(ratios.reshape(self.n_points, *own.shape[:2]))

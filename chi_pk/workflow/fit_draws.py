@@ -10,7 +10,6 @@ from scipy import stats
 from chi_pk.arrays import Array
 from chi_pk.data.subjects import id_text
 from chi_pk.estimation import methods
-from chi_pk.estimation.complete_data import CompleteData, squares
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.workflow.fit import Fit
@@ -49,18 +48,16 @@ def _conditional(fit: Fit, position: int, rng: np.random.Generator) -> Array:
     model = MixedModel(binding.subjects.select([position]), binding.population, covariates)
     mode, _, curvature = (part[0] for part in methods.objective(model, "laplace").modes(theta))
     k, half = len(mode), N_PROPOSALS // 2
-
     near = stats.multivariate_t(mode, np.linalg.inv(curvature), DEGREES)
     z = np.vstack([near.rvs(half, rng).reshape(half, k), rng.standard_normal((half, k))])
-    proposal = np.logaddexp(near.logpdf(z), -squares(z) / 2 - k / 2 * np.log(2 * np.pi))
-    data = CompleteData(model)
-    parts = [data.values(theta, some[:, None])[:, 0] for some in np.array_split(z, 30)]
-    ratios = np.concatenate(parts) - proposal
+    prior = stats.norm.logpdf(z).sum(axis=1)
+    psi = model.flat.evaluate(np.tile(theta, (len(z), 1)), z[:, None]).psi
+    likelihood = np.concatenate([model.subjects.values(some) for some in np.array_split(psi, 30)])
+    ratios = likelihood[:, 0] + prior - np.logaddexp(near.logpdf(z), prior)
     weights = np.exp(ratios - ratios.max())
     if not weights.sum() ** 2 / (weights @ weights) > FEWEST_EFFECTIVE:
         raise ValueError(
             f"The parameters of subject {binding.ids[position]} are too far from normal to be "
             "drawn from a fit. Use the posterior from problem.sample."
         )
-    chosen = rng.choice(len(z), N_DRAWS, p=weights / weights.sum())
-    return data.population(theta, z[chosen, None]).psi
+    return psi[rng.choice(len(z), N_DRAWS, p=weights / weights.sum())]
