@@ -38,7 +38,8 @@ CAUSES = {
     'solver was chosen, try set_solver("auto")',
     Fate.NOT_FINITE: "a state, or its rate of change, is infinite or undefined",
     Fate.UNDEFINED_OUTPUT: "an output, or its sensitivity, is undefined",
-    Fate.NO_STEADY_STATE: "the doses lead to no steady state, since a state never stops changing",
+    Fate.NO_STEADY_STATE: "the doses lead to no steady state, since a state never settles, "
+    "as a cumulative AUC or a drug that is not eliminated does not",
     Fate.ENDLESS_SWITCHING: "a condition or event switches back and forth without end; write it "
     "as a smooth function",
     Fate.BAD_LAG: "the lag is negative or not finite",

@@ -17,7 +17,7 @@ from chi_pk.kernel.threads import Pace
 from chi_pk.symbolic.description import Description
 from chi_pk.symbolic.system import system_of
 
-DEFAULT_REL_TOL = 1e-8  # for each step, which keeps results within 1e-6
+DEFAULT_REL_TOL = 4e-9  # for each step, which keeps results within 1e-6
 # The exact stepper's matrices hold states² × (1 + sensitivities) entries. Beyond this many,
 # "auto" integrates instead.
 _LARGEST_EXACT = 100_000

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from chi_pk.kernel.functions import FunctionWriter
-from chi_pk.symbolic.derivatives import differentiated, jacobian, states_of
-from chi_pk.symbolic.graph import INPUT, ONE, STATE, TIME, ZERO, Node
+from chi_pk.symbolic.derivatives import differentiated, jacobian
+from chi_pk.symbolic.graph import INPUT, ONE, SINGULAR, STATE, TIME, ZERO, Node
 from chi_pk.symbolic.networks import ACTIVATIONS
 from chi_pk.symbolic.sparsity import factor_pattern
 from chi_pk.symbolic.system import System
@@ -47,6 +47,8 @@ class _Source:
             "N_EVENTS": len(system.triggers),
             "SENSITIVITIES": variant.sensitivities,
             "REVERSE": variant.reverse,
+            "READS_TIME": system.reads_time,
+            "HAS_ROOTS": False,
             "STEADY_STATE": variant.steady_state,
             "WANTED_LANES": variant.lanes,
             **{name.upper(): name == variant.stepper for name in STEPPERS},
@@ -69,7 +71,9 @@ class _Source:
             self.linear_system()
         else:
             self.sizes["AUTONOMOUS"] = system.is_autonomous
-            self.table("OBSERVED", states_of(self.graph, self.outputs, system.n_states))
+            singular = (self.graph.depends[node] & SINGULAR for node in system.derivatives)
+            self.sizes["HAS_ROOTS"] = any(singular)
+            self.table("CARE", system.care(self.outputs))
         if self.variant.stepper == "stiff":
             self.sparse_jacobian()
         if system.switches:

@@ -1,7 +1,9 @@
 """How many threads work, and how a range of rows is shared among them."""
 
+import math
 import operator
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,6 +13,7 @@ from functools import cache
 
 _WORTH_SHARING = 4e-4  # seconds; waking a thread costs about a tenth of this
 _LONGEST_CHUNK = 0.05  # seconds, so that Ctrl-C is noticed
+_LARGEST_CHUNK = 1024  # rows, in case dear ones follow cheap ones
 _WORTH_A_BAR = 3.0  # seconds
 _GROUP = 8  # rows; a multiple of any number of lanes
 
@@ -67,21 +70,22 @@ class Pace:
         if seconds < _WORTH_SHARING or n_rows - done <= _GROUP:
             return total + self._timed(work, done, n_rows)
         n_threads = get_threads()
-        n_chunks = max(seconds / _LONGEST_CHUNK, 1 if n_threads == 1 else 2 * n_threads)
-        if n_threads > 1:
-            n_chunks = max(n_chunks, min(seconds / _WORTH_SHARING, 16 * n_threads))
-        size = _GROUP * (1 + int((n_rows - done) / n_chunks / _GROUP))
-        waiting = list(range(done, n_rows, size))[::-1]
+        share = 1 if n_threads == 1 else min(seconds / _WORTH_SHARING * 2, 16 * n_threads)
+        largest = min((n_rows - done) / share, _LARGEST_CHUNK)
+        lock = threading.Lock()
 
         def drain(report: Callable[[int], object] = bool) -> int:
+            nonlocal done
             count = 0
             while True:
-                try:
-                    first = waiting.pop()
-                except IndexError:
+                size = min(largest, _LONGEST_CHUNK / self._seconds_per_row)
+                with lock:
+                    first = done
+                    end = done = min(first + _GROUP * math.ceil(size / _GROUP), n_rows)
+                if first == end:
                     return count
-                count += self._timed(work, first, min(first + size, n_rows))
-                report(min(first + size, n_rows))
+                count += self._timed(work, first, end)
+                report(end)
 
         helpers = [_pool(n_threads - 1, os.getpid()).submit(drain) for _ in range(n_threads - 1)]
         try:
@@ -93,7 +97,8 @@ class Pace:
                 with tqdm(total=n_rows, unit="row", leave=False, disable=None) as bar:
                     total += drain(lambda end: bar.update(end - bar.n))
         finally:  # The helpers write to the caller's arrays, so they must end first.
-            waiting.clear()
+            with lock:
+                done = n_rows
             helpers = [helper for helper in helpers if not helper.cancel()]
             wait(helpers)
         return total + sum(helper.result() for helper in helpers)
@@ -101,7 +106,7 @@ class Pace:
     def _timed(self, work: Callable[[int, int], int], first: int, end: int) -> int:
         start = time.perf_counter()
         result = work(first, end)
-        self._seconds_per_row = (time.perf_counter() - start) / max(end - first, _GROUP)
+        self._seconds_per_row = (time.perf_counter() - start + 1e-9) / max(end - first, _GROUP)
         return result
 
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import myokit
 
 from chi_pk.symbolic import expressions
-from chi_pk.symbolic.derivatives import JUMPS, jacobian
+from chi_pk.symbolic.derivatives import JUMPS, jacobian, states_of
 from chi_pk.symbolic.description import Description, State
 from chi_pk.symbolic.expressions import Expression
 from chi_pk.symbolic.graph import (
     CHANGING,
     COVARIATE,
+    FIRST_STATE,
     ONE,
     PARAMETER,
     STATE,
@@ -93,6 +94,33 @@ class System:
         return not any(self.graph.depends[node] & TIME for node in self.derivatives)
 
     @cached_property
+    def reads_time(self) -> bool:
+        """Whether the time enters the derivatives, or a condition that acts on the states."""
+        levels = (switch.level for switch in self.switches)
+        return not self.is_autonomous or any(self.graph.depends[node] & TIME for node in levels)
+
+    def care(self, outputs: list[Node]) -> list[int]:
+        """How far down each state's small values matter.
+
+        2: it may grow back from next to nothing, since its rate is set by something that changes;
+        or an output reads its logarithm.
+        1: an output, a condition or a nonlinear term reads it. 0: neither, as for a depot.
+        """
+        readers = [*outputs, *(switch.level for switch in self.switches)]
+        below = self.graph.reachable(outputs, lambda node: self.graph.depends[node] & STATE)
+        logs = [node for node in below if self.graph.kinds[node] in ("log", "log10")]
+        read, logged = (states_of(self.graph, nodes, self.n_states) for nodes in (readers, logs))
+        care = [first + second for first, second in zip(read, logged, strict=True)]
+        for (i, j), entry in self.jacobian.items():
+            depends = self.graph.depends[entry]
+            if depends & CHANGING:
+                care[j] = max(care[j], 1)
+            others = depends & ~(FIRST_STATE << j) & (-FIRST_STATE | TIME | SWITCH)
+            if others:
+                care[i] = 2
+        return care
+
+    @cached_property
     def is_linear(self) -> bool:
         """Whether dx/dt = A x + b, with A and b constant between records."""
         if self.switches or self.triggers or not self.is_autonomous:
@@ -147,6 +175,11 @@ class System:
         """A jump as a leaf that the solver sets, so that no step straddles one."""
         graph, op = self.graph, self.graph.apply
         kind, operands = graph.kinds[node], graph.operands[node]
+        if kind in ("min", "max", "abs") and graph.depends[node] & TIME:
+            # A clipped function of time is flat for a while, and would be stepped over.
+            a, b = (*operands, op("neg", *operands)) if kind == "abs" else operands
+            is_first = op("less_equal", a, b) if kind == "min" else op("less_equal", b, a)
+            return op("select", self._frozen(is_first), a, b)
         if kind not in JUMPS or not graph.depends[node] & (STATE | TIME):
             return node
         if kind == "equal":

@@ -47,7 +47,9 @@ def values_of(model, given, seed=0):
 def assert_reverse_is_forward(model, rows, events, is_reversed=True):
     simulator, rows = simulator_of(model, events), np.array(rows)[:, None]
     assert simulator.prefers_reverse == is_reversed
-    solution = simulator(rows, tuple(range(model.n_parameters())))
+    tight = model.copy()
+    tight.set_tolerance(rel_tol=1e-11)
+    solution = simulator_of(tight, events)(rows, tuple(range(model.n_parameters())))
     assert solution.failure is None
     seeds = np.random.default_rng(1).normal(size=solution.values.shape)
     expected = contracted(solution, seeds, np.array([seeds.shape[1]]))

@@ -106,6 +106,8 @@ def test_predictions_follow_the_tables_order_and_each_subjects_parameters():
     events = pd.DataFrame(rows, columns=["ID", "TIME", "AMT"])
     parameters = pd.DataFrame({"V": [1, 2], "k": [0.1, 0.3], "WT": 70}, index=["a", "b"])
     predicted = build(DECAY, ["y"]).predict(parameters, events)
+    by_column = build(DECAY, ["y"]).predict(parameters[::-1].reset_index(names="ID"), events)
+    pd.testing.assert_frame_equal(by_column, predicted)
     assert list(predicted["ID"]) == ["b", "a", "b"]
     assert_allclose(predicted["y"], [2, 8, 2] * np.exp([-1.5, -0.2, -0.3]))
 

@@ -13,9 +13,11 @@
 
 #define MAX_STEPS 1e6   /* from one sample or dose to the next */
 #define MAX_STALLS 1000 /* tries in a row that bring the clock no further */
+#define LEAST_RELIEF 1e-120
+#define MOST_RELIEF 1e-6
 #define STEPPER_SPACE(b) \
   X(trial, SIZE(b)) X(k, STAGES * SIZE(b)) X(weights, SIZE(b)) X(peak, N) X(between, SIZE(b)) \
-  METHOD_SPACE(b)
+  X(negligible, N) METHOD_SPACE(b)
 
 static void constants_changed(struct block *b) {}
 
@@ -27,6 +29,8 @@ static void edge_passed(struct block *b, mask who) {
 
 static void forget_steps(struct block *b, mask who) {
   b->h_after_edge = keep(~who, b->h_after_edge);
+  b->relief = choose(who, splat(LEAST_RELIEF), b->relief);
+  clear_lanes(who, b->negligible, N);
   edge_passed(b, who);
 }
 
@@ -37,8 +41,35 @@ INLINE vec inverse_root(vec a, int n) {
 }
 
 INLINE void write_due_samples(struct block *b, mask go) {
-  for (mask ready; any(ready = go & b->running & (b->due <= b->t));)
-    write_sample(b, ready, b->x, splat(0.));
+  for (mask ready; any(ready = go & b->running & (b->due <= b->t));) {
+    for (i64 j = 0; j < SIZE(b); j++) b->between[j] = b->x[j];
+    drop_negligible(b, ready, b->between);
+    write_sample(b, ready, b->between, splat(0.));
+  }
+}
+
+/* A slope may be infinite at the very start and yet have a finite integral, as t^-0.5 has. Moves on
+ * by the longest sliver of time that holds no real share of that integral. */
+OUT_OF_LINE __attribute__((cold)) void pass_pole(struct block *b, mask who, vec length) {
+  const i64 size = SIZE(b);
+  vec *slope = b->scratch, *whole = b->trial;
+  for (double share = 1e-2; share > 1e-280 && any(who); share *= 1e-4) {
+    const vec sliver = share * length;
+    for (i64 j = 0; j < size; j++) b->between[j] = b->x[j] + keep(is_finite(b->k[j]), sliver * b->k[j]);
+    rates(b, b->t + sliver, b->between, slope);
+    mask small = who & (splat(share) < 1e-12);
+    for (i64 j = 0; j < size; j++) {
+      const vec part = magnitude(sliver * slope[j]);
+      if (share == 1e-2) whole[j] = keep(is_finite(part), part);
+      small &= is_finite(b->k[j]) | (part <= 1e-11 * whole[j]);
+    }
+    copy_lanes(small, b->x, b->between, size);
+    copy_lanes(small, b->k, slope, size);
+    b->t += keep(small, sliver);
+    b->h = choose(small, sliver, b->h);
+    who &= ~small;
+  }
+  fail(b, who, NOT_FINITE);
 }
 
 /* Takes these lanes to the target, and writes the samples on the way. */
@@ -48,23 +79,36 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
   write_due_samples(b, go);
   if (!any(go &= b->running & (b->t < target))) return;
   rates(b, b->t, b->x, b->k);
-  b->h = choose(go & (b->h == 0), 0.01 * (target - b->t), b->h);
+  b->h = choose(go & (b->h == 0), (AUTONOMOUS ? 1e-2 : 1e-8) * (target - b->t), b->h);
+  if (HAS_ROOTS) {
+    mask finite = go;
+    for (i64 j = 0; j < size; j++) finite &= is_finite(b->k[j]);
+    if (any(go & ~finite)) pass_pole(b, go & ~finite, target - b->t);
+    go &= b->running;
+  }
   for (int i = 0; i < N; i++) b->peak[i] = greater(keep(go, magnitude(b->x[i])), b->peak[i]);
 
+  const vec span = greater(b->span, target - b->t);
   vec steps = splat(0.), stalls = splat(0.), aim = splat(INFINITE);
   mask aimed = NO_LANES, switching = NO_LANES;
   for (i64 round = 1; any(go); round++) {
-    const vec stop = EXPLICIT ? target : lesser(lesser(b->due, aim), target), start = b->t;
-    /* Nothing announces a smooth pulse in time, so never stride far. */
-    vec h = AUTONOMOUS ? b->h : lesser(b->h, 0.02 * greater(b->span, target - start));
+    /* Nothing announces a smooth pulse in time. So start small, visit each sample, never stride. */
+    const vec start = b->t, stop = EXPLICIT && AUTONOMOUS ? target : lesser(lesser(b->due, aim), target);
+    vec h = AUTONOMOUS ? b->h : lesser(b->h, 0.02 * span);
     const mask lands = 1.05 * h >= stop - start;
-    h = keep(go, choose(lands, stop - start, h));
     vec end = choose(lands, stop, start + h);
+    /* Step by what the clock will show, unless that is too coarse for a transient. */
+    h = keep(go, choose(lands | (h > 1e-14 * magnitude(start)), end - start, h));
 
     const vec error = lesser(attempt_step(b, go, h), splat(1e12));
     mask passed = go & (error <= 1), crossed = NO_LANES;
     vec next = h * lesser(0.9 * inverse_root(error, 2 * ERROR_ORDER), splat(8.));
     next = choose(passed & lands, greater(next, b->h), next);
+    if (any(go & (~passed | (b->relief > LEAST_RELIEF)))) {
+      const vec factor = choose(passed, splat(0.5), 1 + keep(target - start > 1e4 * h, splat(99.)));
+      const vec relief = greater(lesser(factor * b->relief, splat(MOST_RELIEF)), splat(LEAST_RELIEF));
+      b->relief = choose(go, relief, b->relief);
+    }
     if (EXPLICIT && b->job->may_hand_over && round >= 128 && round % 32 == 0) {
       fail(b, go & looks_stiff(b, h) & (target - start > 500 * h), TOO_STIFF);
       passed &= b->running;
@@ -73,7 +117,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
 #if N_SWITCHES
     prepare_interpolation(b, h);
     const struct crossing crossing = find_crossing(b, passed, h, end);
-    const vec roughness = keep(passed & (h > 1e-7 * b->span), crossing.roughness);
+    const vec roughness = keep(passed & (h > 1e-7 * span), crossing.roughness);
     next = lesser(next, h * greater(0.7 * inverse_root(roughness, 2), splat(0.1)));
     passed &= ~(roughness > 1);
     if (!EXPLICIT) { /* Step again, to end at the crossing, where interpolation is accurate. */
@@ -95,6 +139,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
       if (!N_SWITCHES) prepare_interpolation(b, h);
       for (mask ready; any(ready = passed & b->running & (b->due < end));) {
         interpolate(b, (b->due - start) / h, h, last_slope, size);
+        drop_negligible(b, ready, b->between);
         write_sample(b, ready, b->between, h);
       }
     }
@@ -123,7 +168,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     write_due_samples(b, passed);
 
     steps = keep(b->due == due, steps + 1);
-    stalls = keep(b->t - start <= keep(crossed, 1e-9 * b->span), stalls + 1);
+    stalls = keep(b->t - start <= keep(crossed, 1e-9 * span), stalls + 1);
     switching = (switching | crossed) & (stalls > 0);
     if (any(go & ((stalls > MAX_STALLS) | (steps > MAX_STEPS) | (b->h == 0)))) {
       fail(b, go & (stalls > MAX_STALLS) & switching, ENDLESS_SWITCHING);

@@ -39,7 +39,8 @@ struct block {
   vec quantum, *levels[MAX_LEVELS], *forcing, *deficit, *work;
   int n_levels; /* that are up to date; -1 if the quantum is not */
 #else
-  vec h, h_after_edge, span, *trial, *k, *weights, *peak, *between, *extra;
+  vec h, h_after_edge, span, *trial, *k, *weights, *peak, *between, *extra, *negligible;
+  vec relief; /* raises the tolerance's floor where rounding noise holds the steps back */
   mask fresh; /* no step has passed since the last edge */
 #endif
 #if N_EVENTS

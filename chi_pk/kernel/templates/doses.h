@@ -54,10 +54,9 @@ INLINE int is_constant_infusion(const struct dose *dose) {
 
 /* Adds the dose as the lane's last train. */
 static enum fate add_train(struct block *b, int l, const struct dose *dose) {
-  const int state = dose->state, has_rate = dose->rate > 0 || dose->rate == MODELLED_RATE;
-  const int has_duration = dose->duration > 0 || dose->rate == MODELLED_DURATION;
+  const int state = dose->state, by_rate = dose->rate > 0 || dose->rate == MODELLED_RATE;
   const double lag = modifier(b, l, state, LAG, 0), share = modifier(b, l, state, BIOAVAILABILITY, 0);
-  const int which = has_rate ? RATE : DURATION;
+  const int which = by_rate ? RATE : DURATION;
   /* The rate or the duration, whichever is given. The amount sets the other. */
   const double given = dose->rate < 0 ? modifier(b, l, state, which, 0) : dose->rate + dose->duration;
   if (!(lag >= 0 && lag < INFINITE)) return BAD_LAG;
@@ -66,16 +65,21 @@ static enum fate add_train(struct block *b, int l, const struct dose *dose) {
 
   struct train *train = new_train(b, l);
   if (!train) return OUT_OF_MEMORY;
-  const double amount = share * dose->amount, other = has_rate || has_duration ? amount / given : amount;
+  const double amount = share * dose->amount, reach = __builtin_fabs(b->t[l]) + lag;
+  /* An infusion too short for the clock to tell its ends apart is a bolus. */
+  const int is_infusion =
+      is_constant_infusion(dose) || (by_rate ? amount / given : given) > 10 * TIE * reach;
+  const int has_rate = is_infusion && by_rate;
+  const double other = is_infusion ? amount / given : amount;
   *train = (struct train){
       .first = b->t[l] + lag,
       .interval = dose->interval,
       .duration = has_rate ? other : given,
       .size = has_rate ? given : other,
       .count = dose->repeats + 1,
-      .reach = __builtin_fabs(b->t[l]) + lag,
+      .reach = reach,
       .state = state,
-      .is_infusion = has_rate || has_duration,
+      .is_infusion = is_infusion,
       .is_lagged = lag > 0,
       .noted = b->last_noted,
   };
@@ -164,8 +168,12 @@ OUT_OF_LINE void pass_edges(struct block *b, mask who) {
   if (REVERSE && N_MODIFIED) note_edges(b, who);
   EACH_LANE(l, who) {
     struct train *train = train_at(b, l, b->lanes[l].edge.train);
-    if (b->lanes[l].edge.is_end) train->ended++;
-    else train->started++;
+    if (b->lanes[l].edge.is_end) { /* Add what the rounding of its end has left out. */
+      const double elapsed = b->t[l] - (train->first + train->ended++ * train->interval);
+      b->x[train->state][l] += train->size * (train->duration - elapsed);
+    } else {
+      train->started++;
+    }
     if (train->is_infusion) sum_inputs(b, l);
     else
       EACH_LAYER(&b->m, d)

@@ -30,6 +30,7 @@ OUT_OF_LINE void take_stages(const struct block *b, vec h, const vec *restrict x
   _Pragma("GCC unroll 8") for (int s = 1; s < STAGES; s++) {
     vec *point = s == STAGES - 1 ? trial : between;
     combine(x, h, TABLEAU[s], s, k, size, point);
+    if (HAS_ROOTS) drop_negligible(b, ~NO_LANES, point);
     rates(b, b->t + NODES[s] * h, point, k + s * size);
   }
   combine(0, h, ERROR_WEIGHTS, STAGES, k, size, error);

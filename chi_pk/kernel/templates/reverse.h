@@ -32,6 +32,7 @@ static void step_back(struct block *b, struct adjoint *a, const struct step *ste
     for (int i = 0; i < N; i++) matters |= seeds[i] != 0;
     if (!any(matters)) continue;
     if (s) combine(step->at.x, step->h, TABLEAU[s], s, step->k, N, b->between);
+    if (HAS_ROOTS) drop_negligible(b, ~NO_LANES, b->between);
     const vec t = step->at.t + NODES[s] * step->h;
     derivatives_back(&b->m, t, s ? b->between : step->at.x, seeds, b->scratch);
     add_states(a->x, b->scratch);

@@ -1,8 +1,9 @@
 /* What the explicit and the stiff method share: stages, the error norm and interpolation. */
 
-/* A state is held to the relative tolerance until it falls to this share of its own peak. */
-#define OBSERVED_FLOOR 1e-8
-#define HIDDEN_FLOOR 1e-4 /* for a state that no output reads */
+/* A state is held to the relative tolerance until it falls to this share of its own peak, by its
+ * CARE: passive, as a depot is; read by an output or a nonlinear term; or able to grow back. */
+static const double FLOORS[] = {1e-4, 1e-16, 1e-100};
+#define EMPTY 1e-14 /* of the doses: a state whose peak is below this has yet to find its size */
 /* Sensitivities share the states' modes, so they seldom need to steer the step. */
 #define SENSITIVITY_SLACK 30
 
@@ -19,6 +20,15 @@ IN_REGISTERS void rates(const struct block *b, vec t, const vec *restrict x, vec
   derivatives(&b->m, t, x, out);
 }
 
+/* An amount that has decayed away wanders about 0, within its tolerance. Below 0 it would make a
+ * root or a logarithm undefined, so there it counts as 0. */
+INLINE void drop_negligible(const struct block *b, mask who, vec *x) {
+  EACH_OF(i, N) {
+    const mask gone = who & (x[i] < 0) & (x[i] > -b->negligible[i]);
+    EACH_LAYER(&b->m, d) x[d * N + i] = keep(~gone, x[d * N + i]);
+  }
+}
+
 /* out = start + h * the weighted sum of the first n stages. start may be null. */
 INLINE void combine(const vec *start, vec h, const double *weights, int n, const vec *k, i64 size,
                     vec *restrict out) {
@@ -33,17 +43,18 @@ INLINE void combine(const vec *start, vec h, const double *weights, int n, const
 /* The reciprocal of the error allowed in each entry, over a step that ends at `after`. */
 INLINE void set_weights(struct block *b, const vec *restrict after) {
   const double rel_tol = b->job->rel_tol, given = b->job->abs_tol / rel_tol;
-  const vec smallest_peak = 0.01 * amount_scale(b), *restrict x = b->x;
+  const vec empty = EMPTY * amount_scale(b), *restrict x = b->x;
   vec *restrict weights = b->weights;
   EACH_OF(i, N) {
     const vec size = greater(magnitude(x[i]), magnitude(after[i]));
-    const double share = given ? 0 : OBSERVED[i] ? OBSERVED_FLOOR : HIDDEN_FLOOR;
-    const vec floor = given + share * greater(b->peak[i], smallest_peak);
+    const vec peak = b->peak[i], own = choose(peak < empty, 1e-8 * empty, FLOORS[CARE[i]] * peak);
+    const vec floor = given ? splat(given) : own + b->relief * (peak + 0.01 * amount_scale(b));
+    b->negligible[i] = 10 * rel_tol * floor;
     weights[i] = 1 / (rel_tol * (size + floor));
     EACH_DIRECTION(&b->m, d) {
-      const vec own = magnitude(x[d * N + i]) + magnitude(after[d * N + i]);
+      const vec slope = magnitude(x[d * N + i]) + magnitude(after[d * N + i]);
       const vec typical = (size + floor) * b->parameter_sizes[d];
-      weights[d * N + i] = 1 / (SENSITIVITY_SLACK * rel_tol * (own + typical));
+      weights[d * N + i] = 1 / (SENSITIVITY_SLACK * rel_tol * (slope + typical));
     }
   }
 }

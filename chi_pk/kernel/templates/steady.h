@@ -7,6 +7,8 @@
 
 #define MAX_STEADY_ITERATIONS 60
 #define MAX_DOUBLINGS 26 /* so one step looks up to 2^26 intervals ahead */
+#define MAX_RUN_IN 16384. /* intervals */
+#define STEADY_TOLERANCE(b) (1e-8 + (LINEAR ? 0 : 5 * (b)->job->rel_tol))
 #define STEADY_SPACE(b) X(steady, 6 * SIZE(b) + 3 * N * N)
 
 struct series {
@@ -48,8 +50,17 @@ INLINE vec state_scale(const struct block *b, const vec *x, int i) {
 #if LINEAR
   return greater(magnitude(x[i]), amount_scale(b));
 #else
-  return greater(greater(magnitude(x[i]), b->peak[i]), 1e-6 * amount_scale(b));
+  return choose(b->peak[i] > 0, greater(magnitude(x[i]), b->peak[i]), 1e-6 * amount_scale(b));
 #endif
+}
+
+/* What a change in each entry is measured against. */
+static void set_sizes(const struct block *b, const vec *x, vec *sizes) {
+  for (int i = 0; i < N; i++) {
+    sizes[i] = magnitude(x[i]) + (LINEAR ? 1e-6 : 1e-4) * state_scale(b, x, i);
+    EACH_DIRECTION(&b->m, d)
+    sizes[d * N + i] = magnitude(x[d * N + i]) + sizes[i] * b->parameter_sizes[d];
+  }
 }
 
 static void differentiate_period(struct block *b, mask who, const struct series *series,
@@ -104,7 +115,6 @@ static void find_fixed_point(struct block *b, mask who, const struct series *ser
   const i64 size = SIZE(b);
   vec *x = b->steady + size, *mapped = x + size, *change = mapped + size, *term = change + size;
   vec *sizes = term + size, *M = sizes + size, before = splat(INFINITE);
-  const double tolerance = LINEAR ? 1e-8 : 1e-8 + 5 * b->job->rel_tol;
   mask stale = who;
   run_period(b, who, series); /* One interval gives every state its size. */
   for (int iteration = 0; any(who &= b->running); iteration++) {
@@ -116,12 +126,8 @@ static void find_fixed_point(struct block *b, mask who, const struct series *ser
     run_period(b, who, series);
     copy_lanes(who, mapped, b->x, size);
     if (any(who & stale)) differentiate_period(b, who & stale, series, x, mapped, M);
-    EACH_LAYER(&b->m, d)
-    for (i64 i = 0, j = d * N; i < N; i++, j++) {
-      const vec floor = d ? sizes[i] * b->parameter_sizes[d] : (LINEAR ? 1e-6 : 1e-4) * state_scale(b, x, i);
-      sizes[j] = magnitude(mapped[j]) + floor;
-      change[j] = mapped[j] - x[j];
-    }
+    set_sizes(b, mapped, sizes);
+    for (i64 j = 0; j < size; j++) change[j] = mapped[j] - x[j];
     /* A nonlinear model is trusted a little further ahead each time. */
     const int n_doublings = LINEAR || iteration > 5 ? MAX_DOUBLINGS : 5 + 4 * iteration;
     const mask complete = sum_series(b, who, M, n_doublings, sizes, change, term);
@@ -138,10 +144,37 @@ static void find_fixed_point(struct block *b, mask who, const struct series *ser
       if (!LINEAR && j < N) next = choose((mapped[j] >= 0) & (next < 0), mapped[j], next);
       b->x[j] = choose(who, next, b->x[j]);
     }
-    who &= ~(complete & (now <= tolerance));
+    who &= ~(complete & (now <= STEADY_TOLERANCE(b)));
     stale = ~(now < 0.1 * before);
     if (LINEAR) stale = NO_LANES;
     before = now;
+  }
+}
+
+/* Where the equations read the time, no two intervals are alike. So run the series itself, from the
+ * start values and ever further back, until the start is forgotten. */
+static void run_in(struct block *b, mask who, const struct series *series) {
+  const i64 size = SIZE(b);
+  vec *before = b->steady + size, *change = before + size, *sizes = change + size;
+  const mask constant = series->n_edges == 0;
+  for (double n = 4; any(who &= b->running); n *= 2) {
+    b->t = choose(who, series->start, b->t);
+    fail(b, who & (choose(constant, splat(0x1p30), splat(MAX_RUN_IN)) < n), NO_STEADY_STATE);
+    copy_lanes(who, before, b->x, size);
+    initial(&b->m, b->t, b->x, b->scratch);
+    copy_lanes(who, b->x, b->scratch, size);
+    /* A constant infusion covers the whole stretch as one interval. */
+    for (double k = n; k > 0 && any(who & b->running & (~constant | (splat(k) == n))); k--) {
+      struct series earlier = *series;
+      earlier.period = choose(constant, splat(n), series->period);
+      earlier.start -= choose(constant, splat(n), k * series->period);
+      earlier.started -= keep(~constant, splat(k));
+      earlier.ended -= keep(~constant, splat(k));
+      run_period(b, who & (~constant | (splat(k) == n)), &earlier);
+    }
+    set_sizes(b, b->x, sizes);
+    for (i64 j = 0; j < size; j++) change[j] = b->x[j] - before[j];
+    if (n > 4) who &= ~(largest(b, change, sizes) <= 20 * STEADY_TOLERANCE(b));
   }
 }
 
@@ -163,12 +196,13 @@ static void enter_steady_state(struct block *b, mask who, mask adding) {
     } else {
       series.started[l] = 1; /* A constant infusion runs throughout, and is over afterwards. */
     }
-    train->count = series.started[l] + 1;
+    train->count = INFINITE;
   }
   copy_lanes(who, present, b->x, SIZE(b));
   initial(&b->m, b->t, b->x, b->scratch);
   copy_lanes(who, b->x, b->scratch, SIZE(b));
-  find_fixed_point(b, who, &series);
+  if (READS_TIME) run_in(b, who, &series);
+  else find_fixed_point(b, who, &series);
 
   for (i64 j = 0; j < SIZE(b); j++) b->x[j] += keep(adding, present[j]);
   EACH_LANE(l, who) {

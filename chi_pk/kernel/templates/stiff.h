@@ -74,6 +74,7 @@ static mask solve_stage(struct block *b, mask who, vec t, vec h_gamma, vec *rest
   mask converged = NO_LANES;
   for (int iteration = 0;; iteration++) {
     for (i64 j = 0; j < size; j++) point[j] = b->between[j] + h_gamma * k[j];
+    if (HAS_ROOTS) drop_negligible(b, ~NO_LANES, point);
     if (!any(who) || iteration == MAX_NEWTON_STEPS) return converged;
     rates(b, t, point, change);
     for (i64 j = 0; j < size; j++) change[j] -= k[j];

@@ -114,6 +114,8 @@ class PKPDModel(SBMLModel):
                 if value is not None and not 0 <= value < np.inf:
                     raise ValueError(f"The {name} must be a number from 0, not {value}.")
             duration = duration or BOLUS_DURATION
+            if period and period < duration:
+                raise ValueError(f"The duration, {duration}, must not exceed the period, {period}.")
             protocol = myokit.Protocol()
             protocol.schedule(dose / duration, start, duration, period or 0, (period and num) or 0)
         events = tuple(

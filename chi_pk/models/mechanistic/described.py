@@ -114,7 +114,7 @@ class DescribedModel(MechanisticModel):
     def set_tolerance(self, abs_tol: float | None = None, rel_tol: float | None = None) -> None:
         """Set the error allowed in each step of the explicit and stiff solvers.
 
-        None is the default: a relative tolerance of 1e-8, and an absolute one that follows the
+        None is the default: a relative tolerance of 4e-9, and an absolute one that follows the
         size of each state. That keeps results within 1e-6 relative, whatever their unit.
         """
         if abs_tol is not None and not 0 < abs_tol < np.inf:

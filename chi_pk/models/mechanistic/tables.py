@@ -19,6 +19,9 @@ _REORDERED_AT_ONCE = 1 << 20  # values, so that a large result is never held twi
 def predict(model: "DescribedModel", parameters: Any, events: Any) -> pd.DataFrame:
     table = as_event_table(events, brief=True)
     if isinstance(parameters, pd.DataFrame):
+        for column in parameters.columns:
+            if str(column).upper() == "ID" and column not in model.parameters():
+                parameters = parameters.set_index(column)
         values = _named(model, parameters)[_rows_of(table, parameters.index)]
     else:
         values = np.broadcast_to(_named(model, parameters), (len(table.ids), model.n_parameters()))
