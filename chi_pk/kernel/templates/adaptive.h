@@ -16,8 +16,13 @@
 #define LEAST_RELIEF 1e-120
 #define MOST_RELIEF 1e-6
 #define STEPPER_SPACE(b) \
-  X(trial, SIZE(b)) X(k, STAGES * SIZE(b)) X(weights, SIZE(b)) X(peak, N) X(between, SIZE(b)) \
-  X(negligible, N) METHOD_SPACE(b)
+  X(trial, SIZE(b))      \
+  X(k, STAGES * SIZE(b))  \
+  X(weights, SIZE(b))    \
+  X(peak, N)             \
+  X(between, SIZE(b))    \
+  X(negligible, N)       \
+  METHOD_SPACE(b)
 
 static void constants_changed(struct block *b) {}
 
@@ -55,7 +60,8 @@ OUT_OF_LINE __attribute__((cold)) void pass_pole(struct block *b, mask who, vec 
   vec *slope = b->scratch, *whole = b->trial;
   for (double share = 1e-2; share > 1e-280 && any(who); share *= 1e-4) {
     const vec sliver = share * length;
-    for (i64 j = 0; j < size; j++) b->between[j] = b->x[j] + keep(is_finite(b->k[j]), sliver * b->k[j]);
+    for (i64 j = 0; j < size; j++)
+      b->between[j] = b->x[j] + keep(is_finite(b->k[j]), sliver * b->k[j]);
     rates(b, b->t + sliver, b->between, slope);
     mask small = who & (splat(share) < 1e-12);
     for (i64 j = 0; j < size; j++) {
@@ -70,6 +76,14 @@ OUT_OF_LINE __attribute__((cold)) void pass_pole(struct block *b, mask who, vec 
     who &= ~small;
   }
   fail(b, who, NOT_FINITE);
+}
+
+/* Steps that are tiny and still keep failing are fighting rounding noise, not the solution. */
+INLINE void update_relief(struct block *b, mask who, mask passed, mask is_tiny) {
+  if (!any(who & (~passed | (b->relief > LEAST_RELIEF)))) return;
+  const vec relief = b->relief * choose(passed, splat(0.5), 1 + keep(is_tiny, splat(99.)));
+  const vec bounded = greater(lesser(relief, splat(MOST_RELIEF)), splat(LEAST_RELIEF));
+  b->relief = choose(who, bounded, b->relief);
 }
 
 /* Takes these lanes to the target, and writes the samples on the way. */
@@ -93,7 +107,8 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
   mask aimed = NO_LANES, switching = NO_LANES;
   for (i64 round = 1; any(go); round++) {
     /* Nothing announces a smooth pulse in time. So start small, visit each sample, never stride. */
-    const vec start = b->t, stop = EXPLICIT && AUTONOMOUS ? target : lesser(lesser(b->due, aim), target);
+    const vec start = b->t;
+    const vec stop = EXPLICIT && AUTONOMOUS ? target : lesser(lesser(b->due, aim), target);
     vec h = AUTONOMOUS ? b->h : lesser(b->h, 0.02 * span);
     const mask lands = 1.05 * h >= stop - start;
     vec end = choose(lands, stop, start + h);
@@ -104,11 +119,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     mask passed = go & (error <= 1), crossed = NO_LANES;
     vec next = h * lesser(0.9 * inverse_root(error, 2 * ERROR_ORDER), splat(8.));
     next = choose(passed & lands, greater(next, b->h), next);
-    if (any(go & (~passed | (b->relief > LEAST_RELIEF)))) {
-      const vec factor = choose(passed, splat(0.5), 1 + keep(target - start > 1e4 * h, splat(99.)));
-      const vec relief = greater(lesser(factor * b->relief, splat(MOST_RELIEF)), splat(LEAST_RELIEF));
-      b->relief = choose(go, relief, b->relief);
-    }
+    update_relief(b, go, passed, target - start > 1e4 * h);
     if (EXPLICIT && b->job->may_hand_over && round >= 128 && round % 32 == 0) {
       fail(b, go & looks_stiff(b, h) & (target - start > 500 * h), TOO_STIFF);
       passed &= b->running;
@@ -121,7 +132,8 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     next = lesser(next, h * greater(0.7 * inverse_root(roughness, 2), splat(0.1)));
     passed &= ~(roughness > 1);
     if (!EXPLICIT) { /* Step again, to end at the crossing, where interpolation is accurate. */
-      const mask again = passed & crossing.found & ~aimed & (crossing.theta < 1) & (crossing.t > start);
+      const mask again =
+          passed & crossing.found & ~aimed & (crossing.theta < 1) & (crossing.t > start);
       aimed = again | (aimed & (~passed | (~crossing.found & (aim < INFINITE))));
       aim = choose(again, crossing.t, choose(passed & (end >= aim), splat(INFINITE), aim));
       passed &= ~again;

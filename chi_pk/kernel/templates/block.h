@@ -57,9 +57,9 @@ struct block {
 
 #define WIDTH(b, n) ((1 + N_DIRECTIONS(&(b)->m)) * (n))
 #define SIZE(b) WIDTH(b, N)
-#define EACH_ENTRY(b, j) \
-  EACH_LAYER(&(b)->m, j##_layer) \
-  _Pragma("GCC unroll 4") for (i64 j##_i = 0, j = j##_layer * N; j##_i < N; j##_i++, j++)
+#define EACH_ENTRY(b, j)                                 \
+  EACH_LAYER(&(b)->m, j##_layer) _Pragma("GCC unroll 4") \
+  for (i64 j##_i = 0, j = j##_layer * N; j##_i < N; j##_i++, j++)
 
 /* Aligned memory that lasts until the call ends, or null. */
 OUT_OF_LINE vec *allocate(struct block *b, i64 n) {
@@ -74,13 +74,14 @@ OUT_OF_LINE vec *allocate(struct block *b, i64 n) {
 OUT_OF_LINE __attribute__((cold)) void fail_lanes(struct block *b, mask who, enum fate fate) {
   const struct call *call = b->call;
   EACH_LANE(l, who & b->running) {
-    i64 row = b->lanes[l].row, subject = row / call->n_batch, kept = b->layer_stride / call->n_batch;
+    i64 row = b->lanes[l].row, subject = row / call->n_batch,
+        kept = b->layer_stride / call->n_batch;
     call->fates[2 * row] = fate;
     call->fates[2 * row + 1] = b->t[l];
     EACH_LAYER(&b->m, d)
-    for (i64 o = 0; o < kept; o += b->output_stride)
-      for (i64 s = call->offsets[subject]; s < call->offsets[subject + 1]; s++)
-        call->results[d * b->layer_stride + row % call->n_batch * kept + o + s] = NOT_A_NUMBER;
+      for (i64 o = 0; o < kept; o += b->output_stride)
+        for (i64 s = call->offsets[subject]; s < call->offsets[subject + 1]; s++)
+          call->results[d * b->layer_stride + row % call->n_batch * kept + o + s] = NOT_A_NUMBER;
     b->n_failed++;
   }
   b->running &= ~who;

@@ -2,7 +2,7 @@
 
 struct crossing {
   mask found;
-  vec t, theta; /* the first time with the new value, and its share of the step */
+  vec t, theta;  /* the first time with the new value, and its share of the step */
   vec roughness; /* above 1: the step is too long to be sure that no crossing was missed */
 };
 
@@ -21,13 +21,16 @@ static struct crossing find_crossing(struct block *b, mask who, vec h, vec end) 
     first.found |= here;
     before = choose(first.found, before, t);
 
-    /* The states' error control knows nothing of a condition such as sin(t) > 0.9. So a level that is
-     * not linear in the states must bend little, compared with its distance from the threshold. */
-    vec *now = levels[quarter % 3], *last = levels[(quarter + 2) % 3], *older = levels[(quarter + 1) % 3];
+    /* The states' error control knows nothing of a condition such as sin(t) > 0.9. So a level that
+     * is not linear in the states must bend little, compared with its distance from the threshold.
+     */
+    vec *now = levels[quarter % 3], *last = levels[(quarter + 2) % 3],
+        *older = levels[(quarter + 1) % 3];
     curved_levels(&b->m, t, b->between, now);
     for (int k = 0; quarter > 1 && k < 2 * N_CURVED; k += 2) {
       const vec bend = magnitude(now[k] - 2 * last[k] + older[k]);
-      const vec room = 0.2 * magnitude(last[k + 1]) + keep(first.found, 0.2 * magnitude(now[k] - older[k]));
+      const vec room =
+          0.2 * magnitude(last[k + 1]) + keep(first.found, 0.2 * magnitude(now[k] - older[k]));
       first.roughness = greater(keep(room > 0, bend / room), first.roughness);
     }
   }

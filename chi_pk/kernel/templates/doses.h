@@ -1,4 +1,5 @@
-/* Pending doses. A train is one record's dose and its repeats, which are never listed one by one. */
+/* Pending doses. A train is one record's dose and its repeats, which are never listed one by one.
+ */
 
 #define TIE 1e-13 /* Times that differ by less than this share differ only by rounding. */
 
@@ -55,10 +56,12 @@ INLINE int is_constant_infusion(const struct dose *dose) {
 /* Adds the dose as the lane's last train. */
 static enum fate add_train(struct block *b, int l, const struct dose *dose) {
   const int state = dose->state, by_rate = dose->rate > 0 || dose->rate == MODELLED_RATE;
-  const double lag = modifier(b, l, state, LAG, 0), share = modifier(b, l, state, BIOAVAILABILITY, 0);
+  const double lag = modifier(b, l, state, LAG, 0),
+               share = modifier(b, l, state, BIOAVAILABILITY, 0);
   const int which = by_rate ? RATE : DURATION;
   /* The rate or the duration, whichever is given. The amount sets the other. */
-  const double given = dose->rate < 0 ? modifier(b, l, state, which, 0) : dose->rate + dose->duration;
+  const double given =
+      dose->rate < 0 ? modifier(b, l, state, which, 0) : dose->rate + dose->duration;
   if (!(lag >= 0 && lag < INFINITE)) return BAD_LAG;
   if (!(share >= 0 && share < INFINITE)) return BAD_BIOAVAILABILITY;
   if (dose->rate < 0 && !(given > 0 && given < INFINITE)) return BAD_INFUSION;
@@ -129,8 +132,8 @@ OUT_OF_LINE void sum_inputs(struct block *b, int l) {
     const struct train *train = train_at(b, l, i);
     if (!train->is_infusion) continue;
     EACH_LAYER(&b->m, d)
-    b->m.inputs[d * N + train->state][l] +=
-        (train->started - train->ended) * (d ? train->slopes[d - 1].size : train->size);
+      b->m.inputs[d * N + train->state][l] +=
+          (train->started - train->ended) * (d ? train->slopes[d - 1].size : train->size);
   }
 }
 
@@ -161,7 +164,7 @@ OUT_OF_LINE void pass_edges(struct block *b, mask who) {
     EACH_LANE(l, who) {
       const struct edge *edge = &b->lanes[l].edge;
       EACH_DIRECTION(&b->m, d)
-      b->m.delay[d][l] = edge_slope(train_at(b, l, edge->train), edge->is_end, d - 1);
+        b->m.delay[d][l] = edge_slope(train_at(b, l, edge->train), edge->is_end, d - 1);
     }
     slide(b, 1);
   }
@@ -177,7 +180,7 @@ OUT_OF_LINE void pass_edges(struct block *b, mask who) {
     if (train->is_infusion) sum_inputs(b, l);
     else
       EACH_LAYER(&b->m, d)
-      b->x[d * N + train->state][l] += d ? train->slopes[d - 1].size : train->size;
+        b->x[d * N + train->state][l] += d ? train->slopes[d - 1].size : train->size;
   }
   settle(b, who);
   if (SENSITIVITIES && N_MODIFIED) slide(b, -1);

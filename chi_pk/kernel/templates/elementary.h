@@ -1,18 +1,29 @@
 /* Elementary functions: exact_* call the C library lane by lane, and fast_* are vector forms. */
 
-#define BY_LANE(name, formula, ...) \
-  OUT_OF_LINE vec exact_##name(__VA_ARGS__) { \
+#define BY_LANE(name, formula, ...)                 \
+  OUT_OF_LINE vec exact_##name(__VA_ARGS__) {       \
     for (int l = 0; l < LANES; l++) a[l] = formula; \
-    return a; \
+    return a;                                       \
   }
 #define FROM_LIBRARY(name) BY_LANE(name, __builtin_##name(a[l]), vec a)
-FROM_LIBRARY(sqrt) FROM_LIBRARY(floor) FROM_LIBRARY(exp) FROM_LIBRARY(log) FROM_LIBRARY(log10)
-FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tan) FROM_LIBRARY(tanh)
-FROM_LIBRARY(asin) FROM_LIBRARY(acos) FROM_LIBRARY(atan)
+FROM_LIBRARY(sqrt)
+FROM_LIBRARY(floor)
+FROM_LIBRARY(exp)
+FROM_LIBRARY(log)
+FROM_LIBRARY(log10)
+FROM_LIBRARY(sin)
+FROM_LIBRARY(cos)
+FROM_LIBRARY(tan)
+FROM_LIBRARY(tanh)
+FROM_LIBRARY(asin)
+FROM_LIBRARY(acos)
+FROM_LIBRARY(atan)
 BY_LANE(pow, __builtin_pow(a[l], b[l]), vec a, vec b)
 BY_LANE(expit, 1 / (1 + __builtin_exp(-a[l])), vec a)
 
-#define ROUNDER 0x1.8p52 /* Adding this rounds to a whole number, which is left in the low bits. */
+#define ROUNDER                                                                    \
+  0x1.8p52 /* Adding this rounds to a whole number, which is left in the low bits. \
+            */
 #define LN2_HIGH 0x1.62e42feep-1
 #define LN2_LOW 0x1.a39ef35793c76p-33
 

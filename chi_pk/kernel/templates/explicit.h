@@ -18,8 +18,8 @@ static const double ERROR_WEIGHTS[] = {
     71. / 57600, 0, -71. / 16695, 71. / 1920, -17253. / 339200, 22. / 525, -1. / 40,
 };
 static const double QUARTIC_WEIGHTS[] = {
-    -12715105075. / 11282082432, 0,
-    87487479700. / 32700410799,  -10690763975. / 1880347072,
+    -12715105075. / 11282082432,  0,
+    87487479700. / 32700410799,   -10690763975. / 1880347072,
     701980252875. / 199316789632, -1453857185. / 822651844,
     69997945. / 29380423,
 };
@@ -27,7 +27,8 @@ static const double QUARTIC_WEIGHTS[] = {
 OUT_OF_LINE void take_stages(const struct block *b, vec h, const vec *restrict x, vec *restrict k,
                              vec *restrict between, vec *restrict trial, vec *restrict error) {
   const i64 size = SIZE(b);
-  _Pragma("GCC unroll 8") for (int s = 1; s < STAGES; s++) {
+  _Pragma("GCC unroll 8")
+  for (int s = 1; s < STAGES; s++) {
     vec *point = s == STAGES - 1 ? trial : between;
     combine(x, h, TABLEAU[s], s, k, size, point);
     if (HAS_ROOTS) drop_negligible(b, ~NO_LANES, point);
@@ -54,10 +55,11 @@ OUT_OF_LINE vec error_at_rest(struct block *b, vec h) {
 /* Fills b->trial and the stages, and returns the squared error over its tolerance. */
 static vec attempt_step(struct block *b, mask who, vec h) {
   take_stages(b, h, b->x, b->k, b->between, b->trial, b->scratch);
-  set_weights(b, b->trial);
+  set_weights(b, who, b->trial);
   const vec error = squared_norm(b, b->scratch);
   const mask at_rest = who & (error < 1e-6);
-  return REVERSE && any(at_rest) ? choose(at_rest, greater(error_at_rest(b, h), error), error) : error;
+  return REVERSE && any(at_rest) ? choose(at_rest, greater(error_at_rest(b, h), error), error)
+                                 : error;
 }
 
 static void prepare_interpolation(struct block *b, vec h) {

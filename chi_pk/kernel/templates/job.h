@@ -32,9 +32,9 @@ struct job {
   const i64 *columns;  /* each parameter's column in a row, or -1 if it is fixed */
   const double *fixed; /* each fixed parameter's value */
   i64 locf, has_infusions;
-  i64 all_outputs;    /* at every sample, not only the sample's own */
-  i64 may_hand_over;  /* a stiff row ends as TOO_STIFF, to be solved by the stiff kernel */
-  double abs_tol;     /* 0: follow the size of each state */
+  i64 all_outputs;   /* at every sample, not only the sample's own */
+  i64 may_hand_over; /* a stiff row ends as TOO_STIFF, to be solved by the stiff kernel */
+  double abs_tol;    /* 0: follow the size of each state */
   double rel_tol;
 };
 
@@ -47,7 +47,7 @@ struct call {
   const i64 *wrt;
   const double *seeds; /* for reverse mode, laid out as the results; else null */
   double *gradients;   /* for reverse mode: (n_batch, n_subjects, N_PARAMETERS) */
-  double *results; /* (1 + n_wrt, n_batch, all_outputs ? N_OUTPUTS : 1, n_samples) */
-  double *fates;   /* (n_rows, 2): the fate, and the time of a failure */
+  double *results;     /* (1 + n_wrt, n_batch, all_outputs ? N_OUTPUTS : 1, n_samples) */
+  double *fates;       /* (n_rows, 2): the fate, and the time of a failure */
   i64 n_batch, n_subjects, n_columns, n_wrt;
 };

@@ -8,11 +8,14 @@
  * A matrix is stored by columns, and each column is laid out as the states are. */
 
 #define SERIES_REACH 0.125 /* |A| quantum */
-/* The series is exact to rounding after 10 terms. Each further state of a chain starts one later. */
+/* The series is exact to rounding after 10 terms. Each further state of a chain starts one later.
+ */
 #define SERIES_TERMS (N < 2 ? 10 : N < 64 ? 8 + N : 72)
 #define IS_FORCED(b) (FORCED || (b)->job->has_infusions)
 #define STEPPER_SPACE(b) \
-  X(forcing, SIZE(b)) X(deficit, N) X(work, 4 * SIZE(b))
+  X(forcing, SIZE(b))    \
+  X(deficit, N)          \
+  X(work, 4 * SIZE(b))
 
 static void constants_changed(struct block *b) { b->n_levels = -1; }
 static void edge_passed(struct block *b, mask who) {}
@@ -38,8 +41,11 @@ OUT_OF_LINE void multiply(const struct block *b, const vec *matrix, const vec *r
   EACH_LAYER(&b->m, d) {
     vec sum[N + 1];
     EACH_STATE(i) sum[i] = start ? start[d * N + i] : splat(0.);
-    EACH_STATE(k) EACH_STATE(i) sum[i] += matrix[k * size + i] * x[d * N + k];
-    if (d) EACH_STATE(k) EACH_STATE(i) sum[i] += matrix[k * size + d * N + i] * x[k];
+    EACH_STATE(k)
+      EACH_STATE(i) sum[i] += matrix[k * size + i] * x[d * N + k];
+    if (d)
+      EACH_STATE(k)
+        EACH_STATE(i) sum[i] += matrix[k * size + d * N + i] * x[k];
     EACH_STATE(i) out[d * N + i] = sum[i];
   }
 }
@@ -97,7 +103,8 @@ static void propagate(struct block *b, mask who, vec h) {
   int j = 0;
   for (; any(who & (h >= length)); j++, length *= 2)
     if (j == b->n_levels && !add_level(b)) return fail_lanes(b, who, OUT_OF_MEMORY);
-  if (IS_FORCED(b)) EACH_ENTRY(b, i) w[i] = b->forcing[i] + b->m.inputs[i];
+  if (IS_FORCED(b))
+    EACH_ENTRY(b, i) w[i] = b->forcing[i] + b->m.inputs[i];
   while (j--) {
     length *= 0.5;
     const mask digit = who & (h >= length);

@@ -22,7 +22,9 @@ struct model {
 #define N_DIRECTIONS(m) (SENSITIVITIES ? (m)->n_wrt : 0)
 #define EACH_DIRECTION(m, d) for (i64 d = 1; d <= N_DIRECTIONS(m); d++)
 #define EACH_LAYER(m, d) for (i64 d = 0; d <= N_DIRECTIONS(m); d++) /* values too */
-#define EACH_STATE(i) _Pragma("GCC unroll 4") for (int i = 0; i < N; i++)
+#define EACH_STATE(i)     \
+  _Pragma("GCC unroll 4") \
+  for (int i = 0; i < N; i++)
 #if N <= 8
 #define MODEL_FUNCTION INLINE void
 #else

@@ -25,7 +25,8 @@ OUT_OF_LINE void start(struct block *b, mask who) {
   copy_lanes(who, b->x, b->scratch, SIZE(b));
   clear_lanes(who, b->m.inputs, SIZE(b));
   vec least = splat(INFINITE);
-  for (int i = 0; i < N; i++) least = choose(b->x[i] != 0, lesser(magnitude(b->x[i]), least), least);
+  for (int i = 0; i < N; i++)
+    least = choose(b->x[i] != 0, lesser(magnitude(b->x[i]), least), least);
   b->least = choose(who, least, b->least);
 #if !LINEAR
   clear_lanes(who, b->peak, N);

@@ -91,7 +91,8 @@ static void go_back(struct block *b, struct adjoint *a, enum entry kind, vec *en
   }
   if (N_COVARIATES && kind == COVARIATES_CHANGED) {
     flush_constants(b);
-    copy_lanes(b->m.active, b->m.covariates, ((struct covariate_change *)entry)->earlier, N_COVARIATES);
+    copy_lanes(b->m.active, b->m.covariates, ((struct covariate_change *)entry)->earlier,
+               N_COVARIATES);
     update_constants(b);
   }
 #if EXPLICIT
@@ -130,8 +131,10 @@ static void run_backward(struct block *b, int n_rows) {
   b->m.active = ~NO_LANES;
   flush_constants(b);
   for (int l = 0; l < n_rows; l++) {
-    const i64 row = b->lanes[l].row, at = row % call->n_batch * call->n_subjects + row / call->n_batch;
+    const i64 row = b->lanes[l].row,
+              at = row % call->n_batch * call->n_subjects + row / call->n_batch;
     for (int p = 0; p < N_PARAMETERS; p++)
-      call->gradients[at * N_PARAMETERS + p] = call->fates[2 * row] ? NOT_A_NUMBER : b->m.gradient[p][l];
+      call->gradients[at * N_PARAMETERS + p] =
+          call->fates[2 * row] ? NOT_A_NUMBER : b->m.gradient[p][l];
   }
 }

@@ -19,27 +19,40 @@
 #include "records.h"
 #if REVERSE
 #include "reverse.h"
-#define REVERSE_SPACE(b) \
-  X(m.gradient, N_PARAMETERS) X(m.constant_gradient, N_CONSTANTS) \
+#define REVERSE_SPACE(b)              \
+  X(m.gradient, N_PARAMETERS)         \
+  X(m.constant_gradient, N_CONSTANTS) \
   X(adjoint, sizeof(struct adjoint) / sizeof(vec))
 #else
 #define REVERSE_SPACE(b)
 #endif
 
 #if N_EVENTS
-#define EVENT_SPACE(b) X(held, N_EVENTS) X(pending, N_EVENTS) X(assigned, WIDTH(b, N_ASSIGNMENTS))
+#define EVENT_SPACE(b) \
+  X(held, N_EVENTS)    \
+  X(pending, N_EVENTS) \
+  X(assigned, WIDTH(b, N_ASSIGNMENTS))
 #else
 #define EVENT_SPACE(b)
 #define N_ASSIGNMENTS 0
 #endif
 
 /* X(field, number of vectors). `results` serves any generated function that has no other place. */
-#define SPACE(b) \
-  X(m.parameters, N_PARAMETERS) X(m.covariates, N_COVARIATES) X(m.constants, WIDTH(b, N_CONSTANTS)) \
-  X(m.switches, N_SWITCHES) X(m.inputs, SIZE(b)) X(m.delay, WIDTH(b, 1)) X(x, SIZE(b)) \
-  X(scratch, SIZE(b)) X(parameter_sizes, WIDTH(b, 1)) \
+#define SPACE(b)                                                                          \
+  X(m.parameters, N_PARAMETERS)                                                           \
+  X(m.covariates, N_COVARIATES)                                                           \
+  X(m.constants, WIDTH(b, N_CONSTANTS))                                                   \
+  X(m.switches, N_SWITCHES)                                                               \
+  X(m.inputs, SIZE(b))                                                                    \
+  X(m.delay, WIDTH(b, 1))                                                                 \
+  X(x, SIZE(b))                                                                           \
+  X(scratch, SIZE(b))                                                                     \
+  X(parameter_sizes, WIDTH(b, 1))                                                         \
   X(results, WIDTH(b, N_OUTPUTS + N_MODIFIERS * N_MODIFIED + N_SWITCHES + N_ASSIGNMENTS)) \
-  STEPPER_SPACE(b) EVENT_SPACE(b) STEADY_SPACE(b) REVERSE_SPACE(b)
+  STEPPER_SPACE(b)                                                                        \
+  EVENT_SPACE(b)                                                                          \
+  STEADY_SPACE(b)                                                                         \
+  REVERSE_SPACE(b)
 
 static int reserve_space(struct block *b) {
   i64 total = 0;
@@ -71,7 +84,8 @@ static void load_row(struct block *b, int l, i64 row) {
   lane->dose = job->dose_starts[subject];
   lane->output = job->outputs + job->sample_starts[subject];
   lane->samples_left = job->sample_starts[subject + 1] - job->sample_starts[subject];
-  lane->result = call->results + member * (b->layer_stride / call->n_batch) + call->offsets[position];
+  lane->result =
+      call->results + member * (b->layer_stride / call->n_batch) + call->offsets[position];
   lane->n_trains = lane->first_train = 0;
   load_covariates(b, l);
   b->t[l] = job->time[lane->record];
@@ -92,7 +106,8 @@ i64 run(const struct job *job, const struct call *call, i64 first, i64 end) {
   b->output_stride = call->offsets[call->n_subjects];
   b->layer_stride = call->n_batch * (job->all_outputs ? N_OUTPUTS : 1) * b->output_stride;
   if (!reserve_space(b)) {
-    for (i64 r = first; r < end; r++) call->fates[2 * (call->rows ? call->rows[r] : r)] = OUT_OF_MEMORY;
+    for (i64 r = first; r < end; r++)
+      call->fates[2 * (call->rows ? call->rows[r] : r)] = OUT_OF_MEMORY;
     return end - first;
   }
   for (; first < end; first += LANES) {

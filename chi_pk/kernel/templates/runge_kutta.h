@@ -10,7 +10,9 @@ static const double FLOORS[] = {1e-4, 1e-16, 1e-100};
 /* A small model's whole step fits in the registers, if nothing is called. */
 #if EXPLICIT && !SENSITIVITIES && N <= 8
 #define IN_REGISTERS INLINE
-#define EACH_OF(j, n) _Pragma("GCC unroll 8") for (i64 j = 0; j < (n); j++)
+#define EACH_OF(j, n)     \
+  _Pragma("GCC unroll 8") \
+  for (i64 j = 0; j < (n); j++)
 #else
 #define IN_REGISTERS OUT_OF_LINE
 #define EACH_OF(j, n) for (i64 j = 0; j < (n); j++)
@@ -34,14 +36,15 @@ INLINE void combine(const vec *start, vec h, const double *weights, int n, const
                     vec *restrict out) {
   EACH_OF(j, size) {
     vec sum = weights[0] * k[j];
-    _Pragma("GCC unroll 8") for (int s = 1; s < n; s++)
+    _Pragma("GCC unroll 8")
+    for (int s = 1; s < n; s++)
       if (weights[s]) sum += weights[s] * k[s * size + j];
     out[j] = start ? start[j] + h * sum : h * sum;
   }
 }
 
 /* The reciprocal of the error allowed in each entry, over a step that ends at `after`. */
-INLINE void set_weights(struct block *b, const vec *restrict after) {
+INLINE void set_weights(struct block *b, mask who, const vec *restrict after) {
   const double rel_tol = b->job->rel_tol, given = b->job->abs_tol / rel_tol;
   const vec empty = EMPTY * amount_scale(b), *restrict x = b->x;
   vec *restrict weights = b->weights;
@@ -49,7 +52,7 @@ INLINE void set_weights(struct block *b, const vec *restrict after) {
     const vec size = greater(magnitude(x[i]), magnitude(after[i]));
     const vec peak = b->peak[i], own = choose(peak < empty, 1e-8 * empty, FLOORS[CARE[i]] * peak);
     const vec floor = given ? splat(given) : own + b->relief * (peak + 0.01 * amount_scale(b));
-    b->negligible[i] = 10 * rel_tol * floor;
+    b->negligible[i] = choose(who, 10 * rel_tol * floor, b->negligible[i]);
     weights[i] = 1 / (rel_tol * (size + floor));
     EACH_DIRECTION(&b->m, d) {
       const vec slope = magnitude(x[d * N + i]) + magnitude(after[d * N + i]);
@@ -71,7 +74,8 @@ OUT_OF_LINE void interpolate(struct block *b, vec theta, vec h, const vec *last_
   const vec rest = 1 - theta;
   for (i64 j = 0; j < n; j++) {
     const vec change = b->trial[j] - b->x[j], early = h * b->k[j] - change;
-    const vec late = change - h * last_slope[j] - early + (EXPLICIT ? rest * b->extra[j] : splat(0.));
+    const vec late =
+        change - h * last_slope[j] - early + (EXPLICIT ? rest * b->extra[j] : splat(0.));
     b->between[j] = b->x[j] + theta * (change + rest * (early + theta * late));
   }
 }

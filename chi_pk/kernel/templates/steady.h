@@ -6,7 +6,7 @@
  * periodic solution that is unstable. Sensitivities converge under the same iteration. */
 
 #define MAX_STEADY_ITERATIONS 60
-#define MAX_DOUBLINGS 26 /* so one step looks up to 2^26 intervals ahead */
+#define MAX_DOUBLINGS 26  /* so one step looks up to 2^26 intervals ahead */
 #define MAX_RUN_IN 16384. /* intervals */
 #define STEADY_TOLERANCE(b) (1e-8 + (LINEAR ? 0 : 5 * (b)->job->rel_tol))
 #define STEADY_SPACE(b) X(steady, 6 * SIZE(b) + 3 * N * N)
@@ -59,7 +59,7 @@ static void set_sizes(const struct block *b, const vec *x, vec *sizes) {
   for (int i = 0; i < N; i++) {
     sizes[i] = magnitude(x[i]) + (LINEAR ? 1e-6 : 1e-4) * state_scale(b, x, i);
     EACH_DIRECTION(&b->m, d)
-    sizes[d * N + i] = magnitude(x[d * N + i]) + sizes[i] * b->parameter_sizes[d];
+      sizes[d * N + i] = magnitude(x[d * N + i]) + sizes[i] * b->parameter_sizes[d];
   }
 }
 

@@ -7,7 +7,8 @@
 #define STAGES 6
 #define ERROR_ORDER 4
 #define GAMMA 0.25
-#define CAUTION 8 /* so that a tolerance gives about the accuracy that it gives in the explicit method */
+#define CAUTION \
+  8 /* so that a tolerance gives about the accuracy that it gives in the explicit method */
 #define MAX_NEWTON_STEPS 8
 #define NEWTON_TOLERANCE 0.03 /* of the step's */
 #define METHOD_SPACE(b) X(extra, N_ENTRIES + N_NONZERO)
@@ -80,7 +81,7 @@ static mask solve_stage(struct block *b, mask who, vec t, vec h_gamma, vec *rest
     for (i64 j = 0; j < size; j++) change[j] -= k[j];
     solve(b, change);
     for (i64 j = 0; j < size; j++) k[j] += keep(who, change[j]);
-    if (!iteration) set_weights(b, point);
+    if (!iteration) set_weights(b, who, point);
     const vec now = h_gamma * h_gamma * squared_norm(b, change);
     const vec left = now * lesser(4 * now / before, splat(1.)); /* by the rate of contraction */
     converged |= who & (left <= NEWTON_TOLERANCE * NEWTON_TOLERANCE);
@@ -101,7 +102,7 @@ static vec attempt_step(struct block *b, mask who, vec h) {
   }
   combine(0, h, ERROR_WEIGHTS, STAGES, b->k, size, b->scratch);
   solve(b, b->scratch); /* The embedded method does not damp stiff modes, so filter its estimate. */
-  set_weights(b, b->trial);
+  set_weights(b, who, b->trial);
   return choose(who, CAUTION * CAUTION * squared_norm(b, b->scratch), splat(1e4));
 }
 

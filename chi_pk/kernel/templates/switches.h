@@ -48,8 +48,9 @@ static mask fire_next_event(struct block *b, mask who) {
     if (!any(firing)) continue;
     if (!FROM_TRIGGER_TIME[k]) compute_assignments(b, firing, k);
     EACH_LAYER(&b->m, d)
-    for (int a = ASSIGNMENT_START[k]; a < ASSIGNMENT_START[k + 1]; a++)
-      copy_lanes(firing, b->x + d * N + ASSIGNED_STATE[a], b->assigned + d * N_ASSIGNMENTS + a, 1);
+      for (int a = ASSIGNMENT_START[k]; a < ASSIGNMENT_START[k + 1]; a++)
+        copy_lanes(firing, b->x + d * N + ASSIGNED_STATE[a], b->assigned + d * N_ASSIGNMENTS + a,
+                   1);
     b->pending[k] &= ~firing;
     fired |= firing;
   }
@@ -70,7 +71,8 @@ static void restart_switches(struct block *b, mask who, int is_start) {
 #endif
 }
 
-/* After anything has jumped: brings the switches up to date, and fires events until none is left. */
+/* After anything has jumped: brings the switches up to date, and fires events until none is left.
+ */
 static void settle(struct block *b, mask who) {
   update_switches(b, who);
 #if N_EVENTS

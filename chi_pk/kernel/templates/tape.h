@@ -29,16 +29,17 @@ INLINE vec *push(struct block *b, enum entry kind, mask who, i64 bytes) {
   return entry;
 }
 
-/* Declares `entry`, a new entry of the type, at the states x. Leaves if there is no need or room. */
-#define NOTE(type, kind, who, time, states) \
+/* Declares `entry`, a new entry of the type, at the states x. Leaves if there is no need or room.
+ */
+#define NOTE(type, kind, who, time, states)                                  \
   type *entry = IS_TAPING(b) ? (type *)push(b, kind, who, sizeof(type)) : 0; \
-  if (!entry) return; \
-  entry->at.t = time; \
-  for (int i = 0; i < N; i++) entry->at.x[i] = (states)[i]; \
+  if (!entry) return;                                                        \
+  entry->at.t = time;                                                        \
+  for (int i = 0; i < N; i++) entry->at.x[i] = (states)[i];                  \
   for (int k = 0; k < N_SWITCHES; k++) entry->at.switches[k] = b->m.switches[k]
 #else
 #define NOTE(type, kind, who, time, states) \
-  type *entry = 0; \
+  type *entry = 0;                          \
   return
 #endif
 

@@ -36,7 +36,7 @@ INLINE unsigned lanes_of(mask m) {
 }
 
 #define any(m) (lanes_of(m) != 0)
-#define EACH_LANE(l, m) \
+#define EACH_LANE(l, m)                                                                  \
   for (unsigned l##_left = lanes_of(m), l; l##_left && (l = __builtin_ctz(l##_left), 1); \
        l##_left &= l##_left - 1)
 
