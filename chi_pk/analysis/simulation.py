@@ -91,7 +91,7 @@ class Trial:
         with _progress(len(thetas)) as bar:
             for start in range(0, len(thetas), step):
                 own = chosen[start : start + step]
-                flat = FlatPopulation(self.flat.plan, self.flat.covariates[own])
+                flat = FlatPopulation(self.flat.plan, self.flat.covariates[own], self.flat.weights)
                 psi = _individuals(flat, thetas[start : start + step], rng).reshape(1, own.size, -1)
                 outputs = self.outputs(psi, own.ravel())
                 drawn = self.submodels.draw(schedule.select(own.ravel()), outputs, psi, rng)[0]

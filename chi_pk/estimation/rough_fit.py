@@ -14,7 +14,8 @@ from chi_pk.symbolic.expressions import names_in
 _N_CANDIDATES, _N_POLISHED = 384, 16
 _SPREADS = np.array([1.0, 2.5, 5.0])  # of the candidates' logarithms
 _RIDGE = 8.0**-2  # on the logarithms: it keeps finite what a pooled fit cannot determine
-_TIE = 0.2  # in -2 log L
+_TIE, _NEGATIVE = 0.5, 8.0  # in -2 log L: what is as good, and what a negative value must gain
+_MOST_TIED = 3
 _STEP = 1e-4
 
 
@@ -38,45 +39,58 @@ class RoughFit:
         self._signed = (lower < 0) & (upper > 0)
         self._transform = Transform(np.where(self._signed, 0.0, lower), upper, [])
         self._centre = np.zeros(len(lower))
-        self._linear = np.zeros((_N_POLISHED, len(lower)), dtype=bool)
-        self._units = np.ones(self._linear.shape)
+        # By row of a search: the unit of each value, whose sign is that of the value; and whether
+        # the coordinate is the value in that unit, rather than its logarithm.
+        self._units, self._linear = np.ones((0, len(lower))), np.zeros((0, len(lower)), dtype=bool)
 
     @np.errstate(all="ignore")
-    def best(self, guess: Array, preferred: Mask) -> Array | None:
-        """The best values found, if any give predictions. ``guess`` is NaN where there is none.
+    def best(self, guess: Array, preferred: Mask) -> list[Array]:
+        """The different sets of values that fit best. ``guess`` is NaN where there is none.
 
-        Oral data fit equally well with absorption and elimination swapped. The usual answer has
-        the larger volume, so a tie goes to large values of the ``preferred`` parameters.
+        Several are as good where compartments can swap. For oral data the usual answer has the
+        larger volume, so those with large values of the ``preferred`` parameters come first.
         """
         centre = self._transform.release(guess[None])[0]
         self._centre = np.where(np.isfinite(centre), centre, 0.0)
-        noise = np.random.default_rng(0).standard_normal((_N_CANDIDATES, len(guess)))
+        rng, shape = np.random.default_rng(0), (_N_CANDIDATES, len(guess))
+        noise = rng.standard_normal(shape) * np.resize(_SPREADS, _N_CANDIDATES)[:, None]
         noise[0] = 0
-        candidates = self._centre + noise * np.resize(_SPREADS, _N_CANDIDATES)[:, None]
-        scores = self._values(candidates[:, None], np.zeros(1, dtype=np.int64))[:, 0]
-        scores[0] = -np.inf if np.isfinite(scores[0]) else scores[0]
-        x, values = self._polished(candidates[np.argsort(scores)[:_N_POLISHED]])
-        if not np.isfinite(values).any():
-            return None
-        tied = np.flatnonzero(values <= np.nanmin(values) + _TIE)
-        sizes = np.log(np.abs(x[tied][:, preferred])).sum(1)
-        near = tied[sizes >= sizes.max() - 0.05]
-        return x[near[values[near].argmin()]]
+        x, values = self._search(self._centre + noise, np.ones(shape))
+        if self._signed.any():
+            # One value at a time is negative. Most cannot be, so that must clearly fit better.
+            signs = np.ones(shape)
+            signs[
+                range(_N_CANDIDATES), rng.choice(np.flatnonzero(self._signed), _N_CANDIDATES)
+            ] = -1
+            others, own = self._search(self._centre + noise / 2, signs)
+            x, values = np.concatenate([x, others]), np.concatenate([values, own])
+        values = np.nan_to_num(values, nan=np.inf, posinf=np.inf)
+        values += _NEGATIVE * (self._signed & (x < 0)).sum(1)
+        found: list[Array] = []
+        for row in np.argsort(values):
+            is_new = all(np.abs(np.log(np.abs(x[row] / other))).max() > 1 for other in found)
+            if values[row] < values.min() + _TIE and is_new and len(found) < _MOST_TIED:
+                found.append(x[row])
+        return sorted(found, key=lambda own: -np.round(np.log(np.abs(own[preferred])).sum() * 2))
 
-    def _polished(self, starts: Array) -> tuple[Array, Array]:
-        """Each start's values and misfit after a fit, without the ridge."""
-        rows = np.arange(len(starts))
-        first = self._descend(starts)
-        x = self._natural(first.x, rows)
-        value = first.value - self._ridge(first.x, rows)
+    def _search(self, candidates: Array, signs: Array) -> tuple[Array, Array]:
+        """The values and misfits after fits from the first candidate and the best of the others."""
+        self._units, self._linear = signs, np.zeros(signs.shape, dtype=bool)
+        scores = self._values(candidates[None], np.arange(len(candidates)))[0]
+        chosen, rows = (
+            np.append(0, 1 + np.argsort(scores[1:]))[:_N_POLISHED],
+            np.arange(_N_POLISHED),
+        )
+        self._units, self._linear = signs[chosen], self._linear[chosen]
+        first = self._descend(candidates[chosen])
+        x, value = self._natural(first.x, rows), first.value - self._ridge(first.x, rows)
         # A value that has shrunk until it hardly matters may belong on the other side of 0.
-        self._linear = self._signed & (first.curvature.diagonal(0, 1, 2) < 2)
+        self._linear = self._signed & (first.curvature.diagonal(0, 1, 2) < 2) & (signs > 0).all()
         if self._linear.any():
-            self._units = x.copy()
+            self._units = np.where(self._linear, x, 1.0)
             second = self._descend(np.where(self._linear, 1.0, first.x))
-            crossed = self._natural(second.x, rows)
-            own = second.value - self._ridge(second.x, rows)
-            taken = (crossed * x < 0).any(1) & (own < value - 4)
+            crossed, own = self._natural(second.x, rows), second.value - self._ridge(second.x, rows)
+            taken = (crossed * x < 0).any(1) & (own < value - _NEGATIVE)
             x[taken], value[taken] = crossed[taken], own[taken]
         return x, value
 
@@ -85,8 +99,8 @@ class RoughFit:
 
     def _natural(self, x: Array, rows: Indices) -> Array:
         values = self._transform.constrain(x.reshape(-1, x.shape[-1]))[0].reshape(x.shape)
-        linear = np.clip(x * self._units[rows], self._lower, self._upper)
-        return np.where(self._linear[rows], linear, values)
+        values = np.where(self._linear[rows], x, values) * self._units[rows]
+        return np.clip(values, self._lower, self._upper)
 
     def _ridge(self, x: Array, rows: Indices) -> Array:
         return _RIDGE * (np.square(x - self._centre) * ~self._linear[rows]).sum(-1)

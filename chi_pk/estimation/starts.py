@@ -1,8 +1,11 @@
 """Starting values for whatever a user leaves out."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
+from chi_pk.estimation import methods
 from chi_pk.estimation.given import default_values
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.quantities import CENTRES, SPREADS, Quantities
@@ -11,31 +14,54 @@ from chi_pk.models.population.links import Link
 
 _MOST_SEARCHED = 12  # If more parameters than this have defaults, those are taken as they are.
 _SUBJECTS, _SAMPLES = 24, 400  # A search looks at this many of one or the other.
+_TRIAL_ITERATIONS, _CLEARLY = 8, 10.0  # the second is in -2 log L
 _RELATIVE = 0.3  # the start of each spread and error that is relative
 
 
 @np.errstate(all="ignore")
-def completed(model: MixedModel, quantities: Quantities, given: Array, search: bool) -> Array:
-    """θ with a start in place of each NaN. Unless ``search``, the file's values are kept."""
+def completed(model: MixedModel, quantities: Quantities, given: Array, search: bool) -> list[Array]:
+    """θ with a start in place of each NaN; several, if they fit the pooled data equally well.
+
+    Unless ``search``, the file's values are kept.
+    """
     missing = np.isnan(given)
-    if not missing.any():
-        return given
-    kinds = np.array([role.kind for role in quantities.roles[: len(given)]])
-    neutral = np.isin(kinds, [*SPREADS, "location", "other"]).astype(float)
-    theta = np.where(missing, neutral, given)
+    kinds = np.array([role.kind for role in quantities.flat.roles])
+    theta = np.where(missing, np.isin(kinds, [*SPREADS, "location", "other"]), given)
     centres = np.flatnonzero(missing & np.isin(kinds, [*CENTRES, "heterogeneous"]))
+    starts = [theta]
     if len(centres):
-        values = _TypicalValues(model, quantities, theta, centres).found(search)
-        for index in centres:
-            theta[index] = quantities.link(index).apply(values[quantities.roles[index].dims[0]])
+        found = _TypicalValues(model, quantities, theta, centres).found(search)
+        starts = [theta.copy() for _ in found]
+        for start, values in zip(starts, found, strict=True):
+            for index in centres:
+                start[index] = quantities.link(index).apply(values[quantities.roles[index].dims[0]])
+    for start in starts:
+        _set_spreads(quantities, start, np.flatnonzero(missing & np.isin(kinds, SPREADS)))
+    return [np.where(missing, _inside(start, model.lower, model.upper), given) for start in starts]
+
+
+def most_promising(model: MixedModel, starts: list[Array]) -> Array:
+    """The first start, unless a short fit with the random effects clearly prefers another."""
+    if not (model.random_dims and model.gaussian):
+        return starts[0]
+    objectives = np.full(len(starts), np.inf)
+    for position, start in enumerate(starts):
+        with suppress(ValueError):  # The method of the fit itself will say what is wrong.
+            trial = methods.estimate(model, "focei", start, max_iterations=_TRIAL_ITERATIONS)
+            if trial.interrupted:
+                raise KeyboardInterrupt
+            objectives[position] = trial.objective + _CLEARLY * (position > 0)
+    return starts[objectives.argmin()]
+
+
+def _set_spreads(quantities: Quantities, theta: Array, spreads: Indices) -> None:
     sources = quantities.with_fixed(theta)
-    for index in np.flatnonzero(missing & np.isin(kinds, SPREADS)):
+    for index in spreads:
         dim = quantities.roles[index].dims[0]
         size, owner = 1.0, quantities.owner(dim)
         if owner is not None and quantities.scale_of(dim) == "identity":
             size = abs(sources[quantities.centres[owner]]) or 1.0
         theta[index] = _RELATIVE * size * (0.5 if dim in quantities.deviations else 1.0)
-    return np.where(missing, _inside(theta, model.lower, model.upper), theta)
 
 
 class _TypicalValues:
@@ -62,8 +88,8 @@ class _TypicalValues:
             if quantities.roles[source].shifted and quantities.roles[source].kind != "location"
         }
 
-    def found(self, search: bool) -> Array:
-        """A value for each dimension, of which only the unknown ones mean anything."""
+    def found(self, search: bool) -> list[Array]:
+        """Sets of a value for each dimension, of which only the unknown ones mean anything."""
         submodels, (lower, upper) = self._subjects.submodels, self._ends
         names = self._quantities.dims
         is_mechanistic = np.arange(len(names)) < len(submodels.wrt)
@@ -80,22 +106,24 @@ class _TypicalValues:
         kept = has_default & ((values <= 0) | (not search) | (has_default.sum() > _MOST_SEARCHED))
         self._psi = self._psi_of(values[None, kept], np.flatnonzero(kept))[0]
         self._psi = self._psi_of(values[None, errors], errors)[0]
+        best = [np.empty(0)]
         if len(dims := np.flatnonzero(wanted & ~kept)):
             fit = RoughFit(
                 self._subjects, lambda x: self._psi_of(x, dims), lower[dims], upper[dims]
             )
             volumes = read_by_outputs(submodels.mechanistic)
             best = fit.best(values[dims], np.array([names[dim] in volumes for dim in dims]))
-            if best is None:
+            if not best:
                 raise ValueError(
                     f"No values of {[names[dim] for dim in dims]} were found under which the model "
                     "can explain the data. Give them in initial."
                 )
-            values[dims] = best
-            self._psi = self._psi_of(best[None], dims)[0]
+            self._psi = self._psi_of(best[0][None], dims)[0]
         if len(sizes := errors[np.isnan(guesses)]):
             self._size_errors(values, sizes)
-        return values
+        sets = np.tile(values, (len(best), 1))
+        sets[:, dims] = best
+        return list(sets)
 
     def _size_errors(self, values: Array, dims: Indices) -> None:
         """Give each the size, of many decades, under which the residuals are most likely."""

@@ -51,20 +51,22 @@ class Precision:
     @property
     def notes(self) -> list[str]:
         """A sentence for each boundary that was reached, and one for what is not identified."""
-        notes = []
+        notes, dependent = [], set()
         for name in self._estimate.on_boundary:
             index = self._model.names.index(name)
             role, value = self._quantities.roles[index], self._theta[index]
             label = self._quantities.labels[index]
             if role.kind == "correlation" and not self._model.bounded[index]:
-                is_one = abs(value) > 0.99
-                notes.append(
-                    f"{name} is {value:.0f}." if is_one else f"{name} makes omega singular."
-                )
+                if abs(value) > 0.999:
+                    notes.append(f"{name} is {value:.0f}.")
+                else:
+                    dependent.update(role.dims)
             elif role.kind in SPREADS and not self._model.bounded[index]:
                 notes.append(f"{label} is zero.")
             else:
                 notes.append(f"{label} is at a bound.")
+        if names := ", ".join(self._quantities.dims[dim] for dim in sorted(dependent)):
+            notes.append(f"Omega is singular: the random effects of {names} depend on each other.")
         return [*notes, *(self._not_identified() if self.is_routine else [])]
 
     def table(self, method: str, level: float, n: int, seed: Seed) -> pd.DataFrame:

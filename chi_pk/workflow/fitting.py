@@ -151,12 +151,14 @@ def _start(task: Task, theta: Array, covariances: dict[int, float]) -> Array:
     model, quantities = task.model, task.binding.quantities
     given.check_within(quantities, theta, model.lower, model.upper)
     theta[list(covariances)] = 0.0
-    if np.isnan(theta).any():
-        from chi_pk.estimation.starts import completed
+    if not np.isnan(theta).any():
+        return given.with_correlations(quantities, theta, covariances)
+    from chi_pk.estimation.starts import completed, most_promising
 
-        own = quantities if model.flat is quantities.flat else quantities.over(model.flat)
-        theta = completed(model, own, theta, search=task.settings.max_iterations != 0)
-    return given.with_correlations(quantities, theta, covariances)
+    own = quantities if model.flat is quantities.flat else quantities.over(model.flat)
+    found = completed(model, own, theta, search=task.settings.max_iterations != 0)
+    starts = [given.with_correlations(quantities, start, covariances) for start in found]
+    return most_promising(model, starts) if starts[1:] else starts[0]
 
 
 def _without_variability(problem: "Problem", settings: Settings, binding: Binding) -> Binding:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,23 +17,32 @@ import chi_pk
 if TYPE_CHECKING:
     import xarray as xr
 
+    from chi_pk.workflow.fit import Fit
+
 FORMAT = 1
 # netCDF's attributes cannot hold booleans, None or dicts, and flatten lists of one item, so all
 # of an object's attributes go into this one as JSON.
 ATTRIBUTES = "chi_pk_attributes"
+VARIABLE = "$variable"  # marks, among a fit's attributes, the place of an array
 UNSAFE_IN_NAME = re.compile(r"[%/\x00-\x1f\x7f]|^[ .]| $")
 
 
-def save(result: "xr.Dataset", path: str | os.PathLike[str]) -> None:
-    """Write a posterior to a netCDF file. If that fails, an earlier file there stays whole."""
+def save(result: "xr.Dataset | Fit", path: str | os.PathLike[str]) -> None:
+    """Write a fit or a posterior to a netCDF file. If that fails, an earlier file stays whole."""
     import xarray as xr
 
-    if not isinstance(result, xr.Dataset):
-        raise ValueError(f"save takes a posterior and then a path, not a {type(result).__name__}.")
-    stored = _converted(result, _stored_name, _stored_attributes)
-    stored.attrs.update(
-        chi_pk_format=FORMAT, chi_pk_kind="posterior", chi_pk_version=chi_pk.__version__
-    )
+    dataset, kind = result, "posterior"
+    if not isinstance(dataset, xr.Dataset):
+        from chi_pk.workflow.fit import Fit
+        from chi_pk.workflow.plain_problem import plain_fit
+
+        if not isinstance(result, Fit):
+            raise ValueError(
+                f"save takes a fit or a posterior and then a path, not a {type(result).__name__}."
+            )
+        dataset, kind = _as_dataset(plain_fit(result)), "fit"
+    stored = _converted(dataset, _stored_name, _stored_attributes)
+    stored.attrs.update(chi_pk_format=FORMAT, chi_pk_kind=kind, chi_pk_version=chi_pk.__version__)
     # Checksums make a damaged number an error.
     checked = {
         name: {"fletcher32": True}
@@ -44,8 +53,12 @@ def save(result: "xr.Dataset", path: str | os.PathLike[str]) -> None:
         stored.to_netcdf(temporary, engine="h5netcdf", encoding=checked)
 
 
-def load(path: str | os.PathLike[str]) -> "xr.Dataset":
-    """Read a result that ``save`` wrote."""
+def load(path: str | os.PathLike[str], models: Iterable[Any] = ()) -> Any:
+    """Read the fit or the posterior that ``save`` wrote. Nothing in the file is executed.
+
+    A file holds no code, so ``models`` hands back any objects of your own Python classes that a
+    fit used.
+    """
     import xarray as xr
 
     # An open file, because xarray would take some texts for addresses on the web.
@@ -59,12 +72,23 @@ def load(path: str | os.PathLike[str]) -> "xr.Dataset":
             ) from error
     if "chi_pk_format" not in stored.attrs:
         raise ValueError(f"{path} was not written by chi_pk.save. Try xarray.load_dataset.")
-    if stored.attrs["chi_pk_format"] > FORMAT or stored.attrs["chi_pk_kind"] != "posterior":
+    kind = stored.attrs["chi_pk_kind"]
+    if stored.attrs["chi_pk_format"] > FORMAT or kind not in ("posterior", "fit"):
         raise ValueError(
             f"{path} was written by the newer chi-pk {stored.attrs['chi_pk_version']}, and this is "
             f"{chi_pk.__version__}. Upgrade with: pip install --upgrade chi-pk"
         )
-    return _converted(stored, lambda name: unquote(str(name)), _loaded_attributes)
+    dataset = _converted(stored, lambda name: unquote(str(name)), _loaded_attributes)
+    if kind == "posterior":
+        return dataset
+    from chi_pk.workflow.plain_problem import fit_from
+
+    try:
+        return fit_from(_from_dataset(dataset, dataset.attrs), models)
+    except ValueError as error:
+        raise ValueError(f"The fit in {path} cannot be loaded. {error}") from error
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"The fit in {path} is damaged ({error!r}). Repeat the run.") from error
 
 
 @contextmanager
@@ -83,6 +107,33 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(final)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _as_dataset(plain: dict[str, Any]) -> "xr.Dataset":
+    """Nested dicts as attributes. Their arrays become variables, named by the keys to them."""
+    import xarray as xr
+
+    variables = {}
+
+    def without_arrays(value: Any, path: str) -> Any:
+        if isinstance(value, dict):
+            return {key: without_arrays(item, f"{path}.{key}") for key, item in value.items()}
+        if not isinstance(value, np.ndarray) or not value.size:
+            return value
+        name = path.removeprefix(".")
+        variables[name] = [f"axis {k} of {n}" for k, n in enumerate(value.shape)], value
+        return {VARIABLE: name}
+
+    attributes = without_arrays(plain, "")
+    return xr.Dataset(variables, attrs=attributes)
+
+
+def _from_dataset(dataset: "xr.Dataset", value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if VARIABLE in value:
+        return dataset[value[VARIABLE]].to_numpy()
+    return {key: _from_dataset(dataset, item) for key, item in value.items()}
 
 
 def _converted(

@@ -1,0 +1,59 @@
+"""Small problems that several tests of fits share, so that few models are compiled."""
+
+import numpy as np
+import pandas as pd
+
+import chi_pk as chi
+
+BOLUS = "dot(x) = -CL / V * x\ny = x / V"
+LINE = "y = base + slope * t"
+TRUTH = {"CL": 2.0, "V": 20.0, "Sigma": 0.2}
+
+
+def problem_of(equations, rows=None, population=None, error=None, outputs=("y",), covariates=()):
+    model = chi.EquationModel(equations, outputs=outputs, covariates=covariates)
+    problem = chi.ProblemModellingController(model, error or chi.GaussianErrorModel())
+    if rows is not None:
+        problem.set_data(rows)
+    if population:
+        problem.set_population_model(population)
+    return problem
+
+
+def grid(values, times=None):
+    """An event table with a subject for each row of values."""
+    n, m = np.shape(values)
+    times = np.arange(m, dtype=float) if times is None else times
+    ids = np.repeat(np.arange(1, n + 1), m)
+    return pd.DataFrame({"ID": ids, "TIME": np.tile(times, n), "EVID": 0, "DV": np.ravel(values)})
+
+
+def with_doses(samples, amount=100.0):
+    firsts = samples.drop_duplicates("ID").assign(TIME=0.0, EVID=1, AMT=amount, DV=np.nan)
+    rows = pd.concat([firsts, samples.assign(AMT=0.0)])
+    return rows.sort_values("ID", kind="stable").reset_index(drop=True)
+
+
+def bolus_study(n=30, seed=1, sigma=0.2):
+    """Drawn from the closed form, with log SDs of 0.3 and 0.2."""
+    rng, times = np.random.default_rng(seed), np.array([0.5, 1, 2, 4, 8, 12, 18, 24])
+    CL, V = 2 * rng.lognormal(0, 0.3, (n, 1)), 20 * rng.lognormal(0, 0.2, (n, 1))
+    return with_doses(grid(rng.normal(100 / V * np.exp(-CL / V * times), sigma), times))
+
+
+def bolus_problem(rows=None):
+    population = {("CL", "V"): chi.LogNormalModel(2)}
+    return problem_of(BOLUS, bolus_study() if rows is None else rows, population)
+
+
+def levels_problem(values):
+    """A normal level for each subject. With a full grid of values, all has a closed form."""
+    problem = problem_of(LINE, grid(values))
+    problem.fix_parameters({"slope": 0})
+    problem.set_population_model({"base": chi.GaussianModel()})
+    return problem
+
+
+def levels(n=40, m=4, between=2.0, seed=2):
+    rng = np.random.default_rng(seed)
+    return rng.normal(rng.normal(10, between, (n, 1)), 1, (n, m))
