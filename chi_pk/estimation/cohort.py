@@ -6,7 +6,7 @@ parameters that vary between subjects.
 """
 
 import copy
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -180,7 +180,7 @@ def information(subjects: SubjectLikelihoods, f: Array, psi: Array, errors: list
         if channel.measured and isinstance(model, LocationScaleErrorModel):
             variance = model.location_and_scale(channel.y, *arguments)[1] ** 2
             amounts = [amount / variance for amount in model._standard_information]
-            parts = list(zip(amounts, model.slopes(channel.y, *arguments), strict=True))
+            parts: list[Any] = list(zip(amounts, model.slopes(channel.y, *arguments), strict=True))
             rows[0] = 0
         else:
             result[0, 0][:, own] = channel.information(*arguments)

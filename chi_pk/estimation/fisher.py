@@ -5,10 +5,11 @@ import numpy as np
 from chi_pk.arrays import Array, Indices
 from chi_pk.estimation.cohort import Cohort, information
 from chi_pk.estimation.matrices import precision_of, root_of
+from chi_pk.estimation.placement import Placement
 
 
 def expected_hessian(
-    cohort: Cohort, z: Array, slots: Indices, weights: Array, entries: tuple[Indices, ...]
+    cohort: Cohort, z: Array, slots: Indices, weights: Array, placement: Placement
 ) -> Array:
     """The Hessian by the edges of a ``Jacobian``, whose ``weights`` are ``(N, n_edges)``."""
     dims, factor, owners = cohort.dims, cohort.factor, cohort.owners
@@ -37,7 +38,7 @@ def expected_hessian(
 
     # In the factor: tr(K dΩ K dΩ) / 2, where K is the precision of a subject's own estimate.
     edges = np.flatnonzero(slots >= n_dim)
-    rows, columns = (part[slots[edges] - n_dim] for part in entries)
+    rows, columns = (part[slots[edges] - n_dim] for part in (placement.rows, placement.columns))
     half = own @ spread
     precision = own - half @ half.mT
     mixed = precision @ factor

@@ -1,6 +1,8 @@
 """The estimation methods by name."""
 
 import importlib
+import inspect
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,7 @@ def estimate(
             importlib.import_module(f"{__package__}.{method}"),
             np.random.default_rng(seed),
         )
+        _refuse_unknown(method, options, inspect.unwrap(module.estimate).__kwdefaults__)
         result = module.estimate(model, start, max_iterations, rng, monitor, **options)
     else:
         result = search.estimate(
@@ -53,8 +56,7 @@ def objective(model: MixedModel, method: str, **options: Any) -> Objective:
     if method in STOCHASTIC:
         method, options = "agq" if model.n_effects <= MOST_EFFECTS_ON_A_GRID else "laplace", {}
     check(model, method)
-    if unknown := sorted(set(options) - ({"n_nodes"} if method == "agq" else set())):
-        raise ValueError(f'The method "{method}" has no option {", ".join(unknown)}.')
+    _refuse_unknown(method, options, ["n_nodes"] if method == "agq" else [])
     if not model.random_dims:
         return Objective(model, Method(pooled.marginal, is_conditional=False))
     if method == "agq":
@@ -76,6 +78,12 @@ def check(model: MixedModel, method: str) -> None:
     if reason := _obstacle(model, method):
         others = ", ".join(f'"{other}"' for other in METHODS if not _obstacle(model, other))
         raise ValueError(f'The method "{method}" {reason}. These can fit this model: {others}.')
+
+
+def _refuse_unknown(method: str, options: Collection[str], known: Collection[str]) -> None:
+    if unknown := sorted(set(options) - set(known)):
+        others = f" It has {', '.join(known)}." if known else ""
+        raise ValueError(f'The method "{method}" has no option {", ".join(unknown)}.{others}')
 
 
 def _obstacle(model: MixedModel, method: str) -> str | None:

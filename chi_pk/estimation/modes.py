@@ -112,7 +112,7 @@ def _pin(cohort: Cohort, modes: Probe, rows: Mask) -> None:
     """At a kink the data's slope is any between its two sides. Take the one that makes a mode."""
     factor, gradient = cohort.factor[rows], modes.scores.gradient[0]
     slope = modes.z[rows] + times(factor.mT, gradient[rows][:, cohort.dims.random])
-    gradient[rows] -= times(np.linalg.pinv(factor.mT, 1e-8), slope) @ cohort.dims.axes
+    gradient[rows] -= times(np.linalg.pinv(factor.mT, 1e-8).astype(float), slope) @ cohort.dims.axes
     modes.step[rows], modes.distance[rows] = 0.0, 0.0
 
 

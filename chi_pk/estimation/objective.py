@@ -127,7 +127,9 @@ class Objective:
                     Expansion(modes.z, modes.phi, pull, modes.hessian, marginal.information)
                 )
         values, d_centre, d_factor, _ = _joined(marginals)
-        d_slots = np.concatenate([d_centre, d_factor[:, *self.placement.entries]], 1)
+        d_slots = np.concatenate(
+            [d_centre, d_factor[:, self.placement.rows, self.placement.columns]], 1
+        )
         gradients = self.placement.pull_back(v, d_slots.reshape(len(v), n_ids, -1))
         values = values.reshape(len(v), n_ids)
         if not np.isfinite(np.add.reduce(values, None) + np.add.reduce(gradients, None)):
@@ -156,7 +158,7 @@ class Objective:
         weights = np.broadcast_to(edges.weights, (n_ids, len(edges.slots)))
         z = np.zeros((n_ids, self.model.n_effects)) if z is None else z
         hessian = sum(
-            expected_hessian(cohort, z[rows], edges.slots, weights[rows], self.placement.entries)
+            expected_hessian(cohort, z[rows], edges.slots, weights[rows], self.placement)
             for rows, cohort in self._cohorts(v[None], Cohort)
         )
         return edges.targets.T @ hessian @ edges.targets

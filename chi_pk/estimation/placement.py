@@ -42,7 +42,10 @@ class _Block(NamedTuple):
 
 
 class Placement:
-    """The maps between θ, v and the slots: each subject's centre, then the ``entries`` of its L."""
+    """The maps between θ, v and the slots.
+
+    A subject's slots are its centre, then the entries of its L at ``rows`` and ``columns``.
+    """
 
     def __init__(self, model: MixedModel):
         self.flat = flat = model.flat
@@ -75,7 +78,7 @@ class Placement:
                 self._direct.update(zip(slots, correlations, strict=True))
             else:
                 self.angles += [index for index in correlations if index < flat.n_parameters]
-        self.entries = tuple(np.array(entries, dtype=np.int64).reshape(-1, 2).T)
+        self.rows, self.columns = np.array(entries, dtype=np.int64).reshape(-1, 2).T
         free = self.signed + [i for block in self.blocks for i in block.sds + block.correlations]
         self.lower[free], self.upper[free] = -np.inf, np.inf
         for ends in (self.lower, self.upper):
@@ -165,18 +168,18 @@ class Placement:
     def split(self, slots: Array) -> tuple[Array, Array]:
         """``(N, n_slots)`` to the centres ``(N, n_dim)`` and the factors ``(N, k, k)``."""
         factor = np.zeros((len(slots), self.n_effects, self.n_effects))
-        factor[:, *self.entries] = slots[:, self.n_dim :]
+        factor[:, self.rows, self.columns] = slots[:, self.n_dim :]
         return slots[:, : self.n_dim], factor
 
     def _slots(self, v: Array) -> Array:
         flat, theta = self.flat, v.copy()
         theta[:, self.angles] = ALMOST_ONE * np.sin(v[:, self.angles])
         theta[:, list(self._direct.values())] = 0
-        slots = np.empty((len(v), flat.n_ids, self.n_dim + len(self.entries[0])))
+        slots = np.empty((len(v), flat.n_ids, self.n_dim + len(self.rows)))
         z = np.zeros((len(v), flat.n_ids, self.n_effects))
         slots[..., : self.n_dim] = flat.evaluate(theta, z).psi
         slots[..., flat.gaussian_dims], factor = flat.moments(theta)
-        slots[..., self.n_dim :] = factor[..., *self.entries]
+        slots[..., self.n_dim :] = factor[..., self.rows, self.columns]
         slots[..., list(self._direct)] = v[:, None, list(self._direct.values())]
         return slots
 

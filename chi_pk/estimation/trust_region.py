@@ -69,6 +69,7 @@ class _Search:
     """The state of a search."""
 
     kind: Literal["expected", "updated", "true"]
+    age: int  # updates since the Hessian was new
 
     def __init__(self, landscape: Landscape, point: Point, tolerance: float):
         self.landscape, self.tolerance = landscape, tolerance
