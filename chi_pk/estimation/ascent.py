@@ -16,7 +16,7 @@ class Ascent(NamedTuple):
     """Where each subject's search has got to."""
 
     u: Array  # (n_ids, d)
-    inverse: Array  # (n_ids, d, d): the inverse of the curvature, as BFGS has learnt it
+    inverse: Array | None  # (n_ids, d, d): the inverse of the curvature, as BFGS has learnt it
     values: Array
     remaining: Array  # what a full step would still gain; inf where the value is not finite
 

@@ -6,7 +6,7 @@ from chi_pk.arrays import Array, Mask
 from chi_pk.estimation.complete_data import CompleteData, Draws, by_subject, squares
 
 TARGET_ACCEPTANCE = 0.6
-POPULATION_SHARE = 0.1  # of proposals; they let a chain change its mode
+POPULATION_SHARE = 0.3  # of proposals; they let a chain change its mode
 LONGEST_DRIFT = 3.0  # in population SDs
 N_STARTS = 12
 
@@ -59,7 +59,10 @@ class Sampler:
         move = size * self._drift(draws, root) + width * noise
         proposal = z + by_subject(root, move)
         anew: Mask = kind < POPULATION_SHARE * self._standard.any()
-        proposal[anew] = np.where(self._standard, noise[anew], z[anew])
+        # Some draw all of their effects anew, and most only a few.
+        luck_of = rng.random(z[anew].shape)
+        redrawn = luck_of <= np.maximum(spread[anew] ** 2, luck_of.min(1))[:, None]
+        proposal[anew] = np.where(self._standard & redrawn, noise[anew], z[anew])
         new = self._data.draws(theta, proposal)[0]
 
         back = (move + size * self._drift(new, root)) / width

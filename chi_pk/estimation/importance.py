@@ -15,8 +15,8 @@ N_PILOTS = 2
 FEWEST_BLOCKS = 4
 TARGET_ERROR = 0.02  # of -2 log L
 MOST_DRAWS = 8192  # for each subject, unless the user asks for more
-USUAL_ROWS = 100_000  # Beyond this many solves in all, the error may be up to LARGEST_ERROR.
-LARGEST_ERROR = 0.5
+USUAL_ROWS = 60_000  # Beyond this many solves in all, an error of ROUGH_ERROR·√n_ids will do.
+ROUGH_ERROR = 0.04
 
 
 class Gaussians(NamedTuple):
@@ -67,34 +67,40 @@ def marginal_likelihood(
     Without ``n_draws``, it draws until the error is small or the work is large.
     """
     for _ in range(N_PILOTS):
-        z, proposal = _block(data, guess, rng)
+        z, proposal = _block(data, guess, rng, 1)
         values = data.values(theta, z)
         guess = _refitted(guess, z, values - proposal)
-    size, n_ids = sum(BLOCK), len(guess.mean)
+    n_ids = len(guess.mean)
+    # Points are spread evenly only within a block, so large blocks are worth more.
+    multiple = 1 if n_draws or not data.is_compiled else min(max(60 // n_ids, 1), 4)
+    size = multiple * sum(BLOCK)
     best = z[values.argmax(0), np.arange(n_ids)]
     blocks = []
     while True:
-        z, proposal = _block(data, guess, rng)
+        z, proposal = _block(data, guess, rng, multiple)
         blocks.append(log_mean(data.values(theta, z) - proposal))
         if len(blocks) < FEWEST_BLOCKS:
             continue
         estimate, drawn = log_mean(np.array(blocks)), size * len(blocks)
         variance = np.exp(blocks - estimate).var(0, ddof=1) / len(blocks)
         error = 2 * float(np.sqrt(variance.sum()))
-        enough = TARGET_ERROR if drawn * n_ids < USUAL_ROWS and data.is_compiled else LARGEST_ERROR
+        is_cheap = drawn * n_ids < USUAL_ROWS and data.is_compiled
+        enough = TARGET_ERROR if is_cheap else ROUGH_ERROR * n_ids**0.5
         if drawn >= (n_draws or MOST_DRAWS) or not (n_draws or error > enough):
             # The logarithm of a mean is too low by half its variance.
             return Marginal(-2 * estimate - np.nan_to_num(variance), error, drawn, guess, best)
 
 
-def _block(data: CompleteData, guess: Gaussians, rng: np.random.Generator) -> tuple[Array, Array]:
+def _block(
+    data: CompleteData, guess: Gaussians, rng: np.random.Generator, multiple: int
+) -> tuple[Array, Array]:
     """A block of draws, and their log-density under the mixture."""
     mean, root = guess
     n_ids, k = mean.shape
     # Outside the Gaussian family the effects are not standardised, so the subjects give the scale.
     centre, spread = mean.mean(0), np.sqrt(mean.var(0) + squares(root).mean(0))
     centre[data.flat.gaussian_columns], spread[data.flat.gaussian_columns] = 0, 1
-    near, wide, far = (normal_points(n, rng.random((n_ids, k, 2))) for n in BLOCK)
+    near, wide, far = (normal_points(multiple * n, rng.random((n_ids, k, 2))) for n in BLOCK)
     own = mean + by_subject(root, np.concatenate([WIDTHS[0] * near, WIDTHS[1] * wide]))
     z = np.concatenate([own, centre + spread * far])
 

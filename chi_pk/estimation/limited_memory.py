@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from chi_pk.arrays import Array
-from chi_pk.estimation.trust_region import Outcome, Point
+from chi_pk.estimation.trust_region import NOISY_END, SMOOTH_END, STUCK, Outcome
+from chi_pk.estimation.quadratic import Point
 
 MEMORY = 30
 N_TRIALS = 12
@@ -37,7 +38,7 @@ def minimise(
         report(point, remaining**0.5)
         is_flat = remaining < SLACK * tolerance
         if is_flat and values[0] - point.value < SLACK * tolerance:
-            return Outcome(point, True, "The gradient vanishes.", iteration)
+            return Outcome(point, *SMOOTH_END)
         if iteration == max_iterations:
             break
         direction /= max(1, np.abs(direction / landscape.reach(x)).max())
@@ -53,12 +54,9 @@ def minimise(
             direction /= 3
         else:
             if not pairs:
-                stuck = "No step lowers the objective, though its gradient does not vanish."
-                return Outcome(
-                    point, is_flat, "The gradient vanishes." if is_flat else stuck, iteration
-                )
+                return Outcome(point, *(NOISY_END if is_flat else STUCK))
             pairs.clear()
-    return Outcome(point, False, f"Stopped after {max_iterations} iterations.", max_iterations)
+    return Outcome(point, False, f"Stopped at the limit of {max_iterations} iterations.")
 
 
 def _newton_step(gradient: Array, pairs: deque[tuple[Array, Array]], metric: Array) -> Array:

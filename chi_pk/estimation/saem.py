@@ -7,9 +7,10 @@ estimate is the mean of the later iterates (Polyak and Juditsky, 1992).
 
 import numpy as np
 
-from chi_pk.arrays import Array, Mask, whole_number
+from chi_pk.arrays import Array, whole_number
 from chi_pk.estimation.complete_data import CompleteData, squares
 from chi_pk.estimation.conclusion import concluded
+from chi_pk.estimation.jumps import jumps_of
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.estimation.saem_state import State
@@ -19,6 +20,8 @@ MAX_ITERATIONS = 1000
 N_WARMING = 6  # rounds of simulation at a fixed θ
 N_EXPLORING = 8  # iterations at least
 MOST_EXPLORING = 80
+PATIENCE = 100  # iterations, until which less than the tolerance is asked for
+MOST_MOMENTUM = 0.8
 WINDOW = 10  # The fewest iterates in the mean; convergence is tested half as often.
 
 
@@ -76,32 +79,39 @@ def _iterate(
         score = state.working.score(state.x, state.draws)
         slope, noise = _errors(state, score)
         monitor.record(state.theta, state.rough_objective(), slope * np.sqrt(len(state.x)))
+        # The score's variance is the missing information, which is what slows EM down.
+        momentum = min(MOST_MOMENTUM, 2 * noise**2 * len(score.by_chain))
         if exploring:
             calm = calm + 1 if slope < 2 * noise + 0.1 else 0
             exploring = iteration < N_EXPLORING or (calm < 3 and iteration < MOST_EXPLORING)
-            state.maximise(score, min(1, 0.5 / max(noise, 1e-9)), memory=0.5)
+            state.maximise(
+                score, min(1, 0.5 / max(noise, 1e-9)), 0.5, momentum * (iteration > N_EXPLORING)
+            )
             continue
 
         trail.append((state.x, score, state.draws.d_z[..., state.working.columns]))
         if len(trail) >= WINDOW and (len(trail) % (WINDOW // 2) == 0 or iteration == limit):
             xs, scores, residuals = zip(*trail[-max(WINDOW, 2 * len(trail) // 3) :], strict=True)
-            if (jumps := _jumps(np.mean(residuals, 0), state) & ~state.working.centred).any():
-                state.working.centred |= jumps
+            if _finds_jumps(np.mean(residuals, 0), state):
                 trail.clear()
                 continue
             mean = Score._make(np.mean(part, 0) for part in zip(*scores, strict=True))
             slope, error = _errors(state, mean)
-            if (converged := max(slope, error) < tolerance) or iteration == limit:
+            # Precision that comes cheaply is taken.
+            goal = tolerance * min(1, 0.25 + 0.75 * (iteration / PATIENCE) ** 2)
+            if (converged := error < goal and slope < max(error, goal / 2)) or iteration == limit:
                 middle, ends = np.median(xs, 0), [state.coordinates.lower, state.coordinates.upper]
                 state.x = np.where((middle == ends).any(0), middle, np.mean(xs, 0))
                 if converged:
-                    message = f"Converged, to within {max(slope, error):.2g} standard errors."
+                    message = "The mean score vanishes, within its Monte Carlo error."
                     return 2 * mean.information.diagonal(), message
                 break
-        state.maximise(score, min(1, 0.3 / max(noise, 1e-9)) * (1 + len(trail) / 20) ** -0.5, 0.85)
+        state.maximise(
+            score, min(1, 0.3 / max(noise, 1e-9)) * (1 + len(trail) / 20) ** -0.5, 0.85, momentum
+        )
     return None, (
-        f"Stopped after {limit} iterations, about {max(slope, noise):.2g} standard "
-        "errors from the maximum. Raise max_iterations or n_chains."
+        f"Stopped at the limit of {limit} iterations, before the mean score had settled at 0. "
+        "Raise max_iterations or n_chains."
     )
 
 
@@ -113,13 +123,17 @@ def _errors(state: State, score: Score) -> tuple[float, float]:
     return float(np.sqrt(squares(steps.mean(0)))), float(np.sqrt(variance))
 
 
-def _jumps(residuals: Array, state: State) -> Mask:
-    """The effects in which the likelihood jumps, as at a change point or where solves fail.
+def _finds_jumps(residuals: Array, state: State) -> bool:
+    """Centre the effects in which the likelihood jumps, and say whether there are new ones.
 
-    Elsewhere the gradient in z has mean 0. ``residuals`` are its means by chain and subject.
+    Without jumps the gradient in z has mean 0. ``residuals`` are its means by chain and subject.
     """
-    n_chains, n_ids, _ = residuals.shape
-    spread = np.sqrt(squares(state.root[:, state.working.columns]))
+    working, (n_chains, n_ids, _) = state.working, residuals.shape
+    spread = np.sqrt(squares(state.root[:, working.columns]))
     mean, variance = residuals.mean(0), residuals.var(0, ddof=1) / n_chains
-    statistic = np.fmin(mean**2 / (variance + (0.01 / spread) ** 2), 30)
-    return statistic.mean(0) > 1.5 + 12 / np.sqrt(n_ids)
+    statistic = np.fmin(mean**2 / (variance + (0.01 / spread) ** 2), 30).mean(0)
+    suspects = np.flatnonzero((statistic > 1.3 + 6 / np.sqrt(n_ids)) & ~working.centred)
+    if len(suspects):
+        columns = [working.columns[suspect] for suspect in suspects]
+        working.centred[suspects] = jumps_of(state.data, state.theta, state.draws.z, columns)
+    return bool(working.centred[suspects].any())

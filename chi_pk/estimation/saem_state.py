@@ -25,6 +25,7 @@ class State:
         self.working, self._sampler = WorkingModel(data), Sampler(data, rng)
         self.draws = first_draws(data, theta, n_chains, rng)
         self._radius, self._turn = LONGEST_STEP, 0
+        self._step = np.zeros(len(theta))
         self.relearn(1.0)
         self._at = Frame._make(part[0] for part in self.working.place(theta[None], self.draws.z))
 
@@ -51,7 +52,7 @@ class State:
         )
         return -2 * float((self.draws.values.mean(0) + entropy).sum() + self._log_prior(self.theta))
 
-    def maximise(self, score: Score, gain: float, memory: float) -> None:
+    def maximise(self, score: Score, gain: float, memory: float, momentum: float) -> None:
         """The M step: ``gain`` times a Newton step, within a region where that can be trusted."""
         gradient = score.by_chain.mean(0)
         scales, axes = self.whitening(gradient, score)
@@ -60,6 +61,7 @@ class State:
         scales = scales + STEADYING * pulls.std(0) / np.sqrt(len(pulls))
         dampings = DAMPINGS[:, None] * self.data.flat.n_ids
         candidates = (gain * pulls.mean(0) / (scales + dampings)) @ axes.T
+        candidates += momentum * self._step / (1 + DAMPINGS[:, None])
         lengths = np.abs(candidates / self.data.reach(self.x)).max(1)
         for _ in range(N_TRIALS):
             chosen = np.argmax(np.append(lengths[:-1] <= self._radius, True))
@@ -73,7 +75,9 @@ class State:
             else:
                 self._radius = max(lengths[chosen] / 3, 1e-9)
             if self.x is x:
+                self._step = step
                 return
+        self._step = np.zeros(len(step))
 
     def whitening(self, gradient: Array, score: Score) -> tuple[Array, Array]:
         """The information along its axes, one reach long. They leave out what a bound holds."""

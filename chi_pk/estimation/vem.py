@@ -16,9 +16,11 @@ from chi_pk.estimation.complete_data import CompleteData, by_subject, products
 from chi_pk.estimation.conclusion import concluded
 from chi_pk.estimation.effect_chains import first_draws
 from chi_pk.estimation.importance import Gaussians, normal_points
+from chi_pk.estimation.jumps import jumps_of
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.result import Estimate, Monitor
-from chi_pk.estimation.trust_region import MANY, Point
+from chi_pk.estimation.quadratic import Point
+from chi_pk.estimation.trust_region import MANY
 from chi_pk.estimation.working_model import WorkingModel
 
 MAX_ITERATIONS = 2000
@@ -95,6 +97,17 @@ class Bound:
         """The values and gradients of a batch."""
         values, gradients = zip(*(self.at(x, near)[1:3] for x in xs), strict=True)
         return np.array(values), np.array(gradients)
+
+    def verified(self, point: Point) -> Point:
+        """The point with better Gaussians, if an E step from scratch finds any."""
+        own, other = point.details, self.at(point.x, None).details
+        better = other.ascent.values > own.ascent.values + 0.01
+        if not better.any():
+            return point
+        mean, root = (part.copy() for part in own.gaussians)
+        mean[better], root[better] = (part[better] for part in other.gaussians)
+        restart = own.ascent._replace(u=0 * own.ascent.u, inverse=None)
+        return self.at(point.x, point._replace(details=(Gaussians(mean, root), restart)))
 
     def expected_hessian(self, point: Point) -> Array:
         """That of the linearised model."""
@@ -174,13 +187,21 @@ def estimate(
         minimise = limited_memory.minimise if large else trust_region.minimise
         try:
             outcome = minimise(bound, point, TOLERANCE, max_iterations or MAX_ITERATIONS, report)
-            point, converged, message, _ = outcome
+            point, converged, message = outcome
         except KeyboardInterrupt:
             message, interrupted = "Interrupted.", True
+    guess = bound.gaussians(point)
+    z = guess.mean + by_subject(guess.root, rng.standard_normal((8, *guess.mean.shape)))
+    if max_iterations != 0 and not interrupted:
+        end, columns = data.coordinates.to_theta(point.x), list(range(model.n_effects))
+        if jumps_of(data, end, z, columns).any():
+            converged = False
+            message = (
+                'The likelihood jumps in the random effects, which "vem" cannot see. Use "saem".'
+            )
     information = None
     if converged:
         information = (
             2 / bound.scales(point) ** 2 if large else bound.expected_hessian(point).diagonal()
         )
-    guess = bound.gaussians(point)
     return concluded(data, point.x, guess, rng, n_importance, information, message, interrupted)
