@@ -128,9 +128,39 @@ class Unconstrained:
         return _finite(prior + log_volume)
 
     @np.errstate(all="ignore")
-    def log_likelihood(self, free: Array) -> Array:
-        """The data's part of ``values``; ``-inf`` also where ``log_prior`` is."""
-        return _finite(self.values(free) - self.log_prior(free))
+    def prior_and_likelihood(self, free: Array) -> tuple[Array, Array]:
+        """``log_prior``, and the data's part of ``values``, which is ``-inf`` where that is."""
+        prior = self.log_prior(free)
+        return prior, _finite(self.values(free) - prior)
+
+    @property
+    def has_tempered_gradient(self) -> bool:
+        """Whether ``tempered`` works."""
+        is_opaque = self._joint is None and len(self.layout.top) < self.n_parameters
+        return self.differentiable and not is_opaque
+
+    @np.errstate(all="ignore")
+    def tempered(self, free: Array, power: float) -> tuple[Array, Array, Array]:
+        """``prior_and_likelihood``, and the gradient with the likelihood to this power."""
+        points, log_volume, pull_back = self._transform.constrain(free)
+        n_bottom = self.layout.bottom.size
+        prior, d_prior = self._prior.values_and_gradients(points[:, n_bottom:])
+        if self._joint is None:
+            scores, gradients = self._posterior.evaluateS1_batch(points)
+            data, gradients = scores - prior, power * (gradients - d_prior)
+        else:
+            population = self._joint.population(points)
+            prior += population.log_density
+            data, gradients = np.full(len(free), -np.inf), np.zeros(population.psi.shape)
+            if (inside := prior > -np.inf).any():
+                own, slopes = self._joint.subjects.values_and_gradients(population.psi[inside])
+                data[inside], gradients[inside] = own.sum(axis=1), power * slopes
+            gradients = self._joint.join(*population.pull_back(gradients)[::-1])
+        gradients[:, n_bottom:] += d_prior
+        gradients = pull_back(gradients)
+        failed = ~(np.isfinite(data) & np.isfinite(gradients).all(1))
+        data[failed], gradients[failed] = -np.inf, 0
+        return _finite(prior + log_volume), data, gradients
 
     def to_model(self, free: Array) -> Array:
         """The posterior's own vectors X."""

@@ -1,10 +1,6 @@
 """Draws from a posterior, by NUTS or by any of PINTS's samplers."""
 
 import dataclasses
-import os
-import sys
-import traceback
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,12 +8,10 @@ import numpy as np
 import pints
 import xarray as xr
 
-import chi_pk
 from chi_pk.arrays import Seed, whole_number
 from chi_pk.densities.controller import InferenceController
-from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.sampling.convergence import judge
-from chi_pk.sampling.dataset import DatasetLayout
+from chi_pk.sampling.dataset import DatasetLayout, divergences
 from chi_pk.sampling.nuts import NUTS
 from chi_pk.sampling.pints_chains import run_pints_chains
 from chi_pk.sampling.summary import summary
@@ -69,31 +63,17 @@ class SamplingController(InferenceController):
                 # The first half holds the way in from the starting points.
                 verdict = judge(posterior.isel(draw=slice(n_draws // 2, None)))
             else:
-                nuts = self._nuts(hyperparameters)
-                posterior = layout.dataset(*self._run_nuts(nuts, n_draws), as_psi)
+                nuts = self._sampler if isinstance(self._sampler, NUTS) else self._sampler()
+                nuts = with_settings(nuts, hyperparameters)
+                run = nuts._run(
+                    self._log_posterior, self._n_runs, n_draws, self._generator(), self._transform
+                )
+                posterior = layout.dataset(*run, as_psi)
                 verdict = judge(posterior, nuts.max_tree_depth)
                 if log_to_screen:
                     print(summary(posterior).to_string())
-        if verdict.findings:
-            warnings.warn(" ".join(verdict.findings), ConvergenceWarning, _user_stack_level())
+        verdict.warn()
         return posterior
-
-    def _nuts(self, settings: Any) -> NUTS:
-        nuts = self._sampler if isinstance(self._sampler, NUTS) else self._sampler()
-        known = [field.name for field in dataclasses.fields(nuts)]
-        if settings is None:
-            return nuts
-        if not isinstance(settings, Mapping) or set(settings) - set(known):
-            raise ValueError(f"NUTS takes the settings {known} by name, not {settings!r}.")
-        return dataclasses.replace(nuts, **settings)
-
-    def _run_nuts(self, nuts: NUTS, n_draws: int) -> tuple[Any, Any, Any]:
-        run = nuts._run(
-            self._log_posterior, self._n_runs, n_draws, self._generator(), self._transform
-        )
-        diverging = [np.flatnonzero(chain).tolist() for chain in run.statistics["diverging"]]
-        attributes = {"sampler": "NUTS", **_divergences(diverging), "sampler state": run.state}
-        return run.draws, run.statistics, attributes
 
     def _run_pints(
         self, n_draws: int, hyperparameters: Any, log_to_screen: bool
@@ -111,19 +91,16 @@ class SamplingController(InferenceController):
         statistics = {}
         if diverging is not None:
             statistics["diverging"] = np.array([np.isin(range(n_draws), own) for own in diverging])
-        return draws, statistics, _divergences(diverging)
+        return draws, statistics, divergences(statistics.get("diverging"))
 
 
-def _divergences(by_chain: list[list[int]] | None) -> dict[str, Any]:
-    """The first attribute says whether the sampler records divergences, not whether it had any."""
-    lists = {f"divergent iterations chain {i}": own for i, own in enumerate(by_chain or [])}
-    return {"divergent iterations": "false" if by_chain is None else "true", **lists}
-
-
-def _user_stack_level() -> int:
-    """The ``stacklevel`` at which the caller's warning points at the user's own line."""
-    package = os.path.dirname(chi_pk.__file__) + os.sep
-    frames = enumerate(traceback.walk_stack(sys._getframe(1)), start=1)
-    return next(
-        (i for i, (frame, _) in frames if not frame.f_code.co_filename.startswith(package)), 1
-    )
+def with_settings(sampler: Any, settings: Any) -> Any:
+    """A sampler's dataclass, with the fields that a mapping names replaced."""
+    known = [field.name for field in dataclasses.fields(sampler)]
+    if settings is None:
+        return sampler
+    if not isinstance(settings, Mapping) or set(settings) - set(known):
+        raise ValueError(
+            f"{type(sampler).__name__} takes the settings {known} by name, not {settings!r}."
+        )
+    return dataclasses.replace(sampler, **settings)

@@ -1,12 +1,18 @@
 """Whether a posterior's draws can be trusted, in words that name the parameters."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+import chi_pk
 from chi_pk.arrays import Array, Mask
+from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.sampling.dataset import statistic
 from chi_pk.sampling.diagnostics import MIN_DRAWS, ess_bulk, ess_tail, plain_rhat, rhat
 from chi_pk.sampling.summary import labelled_draws
@@ -16,6 +22,7 @@ MAX_RHAT = 1.01
 MAX_INDIVIDUAL_RHAT = 1.05
 MIN_ESS = 400
 MAX_DIVERGING_SHARE = 0.01
+MAX_EVIDENCE_ERROR = 0.5
 MAX_NAMES = 8
 
 
@@ -23,9 +30,19 @@ class Verdict(NamedTuple):
     converged: bool  # a few divergences are a finding, but leave this true
     findings: list[str]
 
+    def warn(self) -> None:
+        """Give any findings as one ``ConvergenceWarning``, which points at the user's own line."""
+        if self.findings:
+            package = os.path.dirname(chi_pk.__file__) + os.sep
+            frames = enumerate(traceback.walk_stack(sys._getframe()), start=1)
+            outside = (i for i, (at, _) in frames if not at.f_code.co_filename.startswith(package))
+            warnings.warn(" ".join(self.findings), ConvergenceWarning, next(outside, 1))
+
 
 def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
     """Check R-hat, the effective sample sizes and the sampler's own statistics."""
+    if "pareto_k" in posterior.attrs:
+        return _judge_approximation(posterior.attrs)
     if posterior.sizes["draw"] < MIN_DRAWS:
         return Verdict(False, ["There are too few draws to judge convergence. Take more."])
     top = [name for name, variable in posterior.data_vars.items() if variable.ndim == 2]
@@ -39,15 +56,24 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
         apart += _named(own_labels, rhats, rhats > MAX_INDIVIDUAL_RHAT, ".3f")
     scarce = _named(labels, ess, ~(ess >= MIN_ESS), ".0f")
 
-    findings = []
+    findings, shares = [], posterior.attrs.get("mode_shares", ())
+    remedy = "Raise n_particles." if "log_evidence" in posterior.attrs else "Take more draws."
     if apart:
         findings.append(
-            f"The chains disagree: R-hat is high for {_listed(apart)}. Take more draws. If that "
+            f"The chains disagree: R-hat is high for {_listed(apart)}. {remedy} If that "
             "does not help, the posterior may have several modes or need firmer priors."
         )
+    # A hierarchy's modes are those of typical individuals, which the chains may refute.
+    if len(shares) > 1 and (apart or "individual" not in posterior.dims):
+        findings.append(_several_modes(shares))
     if scarce:
         findings.append(
             f"The effective sample size is below {MIN_ESS} for {_listed(scarce)}. Take more draws."
+        )
+    if (error := posterior.attrs.get("log_evidence_se", 0)) > MAX_EVIDENCE_ERROR:
+        findings.append(
+            f"The log evidence has a standard error of {error:.1f}, and is probably too low. "
+            + remedy
         )
     converged = not findings
     diverging = statistic(posterior, "diverging")
@@ -63,6 +89,34 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
         if share > 0.1:
             findings.append(f"{share:.0%} of trajectories were cut short. Raise max_tree_depth.")
     return Verdict(converged, findings)
+
+
+def _judge_approximation(attributes: Mapping[Any, Any]) -> Verdict:
+    """Draws from a Gaussian are independent, so only their importance weights can fault them."""
+    name, k, limit = (attributes[key] for key in ("sampler", "pareto_k", "pareto_k_limit"))
+    findings = []
+    if not k <= limit:
+        findings.append(
+            f"The {name} approximation cannot be trusted: its importance ratios have a Pareto k of "
+            f"{k:.2f}, above {limit:.2f}, so its intervals may be too narrow or misplaced. "
+            'Use method="nuts" or "smc".'
+        )
+    elif (ess := attributes["importance_ess"]) < MIN_ESS:
+        findings.append(
+            f"The {name} approximation is far from the posterior: its importance weights leave "
+            f'{ess:.0f} effective draws. Take more draws, or use method="nuts".'
+        )
+    if len(shares := attributes.get("mode_shares", ())) > 1:
+        findings.append(_several_modes(shares))
+    return Verdict(not findings, findings)
+
+
+def _several_modes(shares: Sequence[float]) -> str:
+    return (
+        f"The search for starts found {len(shares)} modes, with roughly "
+        f"{_listed([f'{share:.0%}' for share in shares])} of the mass. "
+        'Use method="smc" to weigh them.'
+    )
 
 
 def _named(labels: Sequence[str], values: Array, failed: Mask, style: str) -> list[str]:

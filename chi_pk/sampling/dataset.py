@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import Array, Mask
 
 DIMENSIONS = ("chain", "draw", "individual")
 
@@ -90,3 +90,12 @@ def statistic(posterior: xr.Dataset, name: str) -> np.ndarray:
         if key in posterior.coords:
             return posterior[key].transpose(*DIMENSIONS[:2]).values
     return np.zeros((posterior.sizes["chain"], posterior.sizes["draw"]), dtype=bool)
+
+
+def divergences(diverging: Mask | None) -> dict[str, Any]:
+    """chi's attributes. The first says whether divergences are recorded, not whether any were."""
+    if diverging is None:
+        return {"divergent iterations": "false"}
+    lists = (np.flatnonzero(chain).tolist() for chain in diverging)
+    by_chain = {f"divergent iterations chain {i}": own for i, own in enumerate(lists)}
+    return {"divergent iterations": "true", **by_chain}

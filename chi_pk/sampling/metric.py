@@ -36,6 +36,16 @@ class Factors(NamedTuple):
         none, empty = np.zeros((0, 0), dtype=np.int64), np.zeros((0, 0, 0))
         return cls(scale, none.ravel(), np.zeros((0, 0)), none, empty, empty)
 
+    @classmethod
+    def dense(cls, root: Array) -> "Factors":
+        n = len(root)
+        shared = {"shared": np.arange(n), "top": root, "coupling": np.zeros((n, 0, 0))}
+        return cls.diagonal(np.ones(n))._replace(**shared)
+
+    def log_determinant(self) -> float:
+        within = np.linalg.slogdet(self.within)[1].sum()
+        return float(np.log(self.scale).sum() + np.linalg.slogdet(self.top)[1] + within)
+
 
 class Metric:
     """``colour`` maps rows of whitened positions to ``x``, and ``pull`` maps gradients back."""

@@ -9,19 +9,19 @@ import numpy as np
 from tqdm import tqdm
 
 from chi_pk.arrays import Array, whole_number
+from chi_pk.densities.tolerance import loosened
 from chi_pk.densities.unconstrained import Unconstrained
-from chi_pk.sampling.chains import run_chains
+from chi_pk.sampling.caution import Caution
+from chi_pk.sampling.chains import Tuning, run_chains
+from chi_pk.sampling.dataset import divergences
+from chi_pk.sampling.draws import Run, require_gradient, to_model
+from chi_pk.sampling.metric import Factors, Metric
 from chi_pk.sampling.starts import find_starts
 from chi_pk.sampling.targets import FreeTarget, TransformedTarget
 from chi_pk.sampling.warmup import warm_up
 
 MAX_TREE_DEPTH = 16
-
-
-class NutsRun(NamedTuple):
-    draws: Array  # (n_chains, n_draws, n_parameters), as the posterior's own vectors
-    statistics: dict[str, np.ndarray]
-    state: str  # JSON: the tuning, the chains' last points and the generator
+STATE = "sampler state"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,13 +58,16 @@ class NUTS:
         n_draws: int,
         rng: np.random.Generator,
         transform: Any = None,
-    ) -> NutsRun:
-        if not log_posterior._differentiable:
-            raise ValueError(
-                "NUTS needs gradients, which this posterior does not give. "
-                "Choose a sampler that needs none, such as pints.HaarioBardenetACMC."
-            )
-        target, starts = _target_and_starts(log_posterior, n_chains, rng, transform)
+    ) -> Run:
+        require_gradient(log_posterior, "NUTS")
+        log_posterior = loosened(log_posterior)
+        # Half centred, a poor start can neither fall into a funnel's neck nor lock the population.
+        free = Unconstrained(log_posterior).recentred(0.5)
+        starts, attributes = find_starts(log_posterior, free, n_chains, rng)
+        target: Any = FreeTarget(free)
+        if transform is not None:
+            target = TransformedTarget(log_posterior, transform)
+            starts = target.to_search(free.to_model(starts))
         with tqdm(desc="Warming up", unit=" draws", leave=False, disable=None) as bar:
             target, (tuning, positions) = warm_up(
                 target,
@@ -75,32 +78,57 @@ class NUTS:
                 int(self.max_tree_depth),
                 self.n_warmup,
             )
-        with tqdm(desc="Sampling", total=n_draws, unit=" draws", leave=False, disable=None) as bar:
-            draws, statistics, _ = run_chains(
-                target.values_and_gradients, tuning, positions, n_draws, rng, bar.update
-            )
-        state = {
-            "settings": dataclasses.asdict(self),
-            "step_size": tuning.step_size,
-            "caution": tuning.caution._asdict(),
-            "metric": tuning.metric.factors._asdict(),
-            "weights": target.free.weights if transform is None else None,
-            "positions": draws[:, -1],
-            "generator": rng.bit_generator.state,
+        state = State(tuning, target.free.weights if transform is None else None, positions, 0)
+        run = draw(target, state, n_draws, rng)
+        return run._replace(attributes=run.attributes | attributes)
+
+
+class State(NamedTuple):
+    """What tuned chains need to go on."""
+
+    tuning: Tuning
+    weights: Array | None  # of the hierarchy's form; None under a user's transform
+    positions: Array  # (n_chains, n)
+    seed: int
+
+    def text(self) -> str:
+        metric, caution, step_size, max_tree_depth = self.tuning
+        fields = {
+            "metric": [(array.ravel(), array.shape) for array in metric.factors],
+            "caution": caution,
+            "step_size": step_size,
+            "max_tree_depth": max_tree_depth,
+            "weights": self.weights,
+            "positions": self.positions,
+            "seed": self.seed,
         }
-        text = json.dumps(state, default=lambda array: array.tolist())
-        for chain in draws:
-            chain[:] = target.to_model(chain)
-        return NutsRun(draws, statistics, text)
+        return json.dumps(fields, default=lambda array: array.tolist())
+
+    @classmethod
+    def read(cls, text: str) -> "State":
+        try:
+            fields = json.loads(text)
+            kinds = (float, np.int64, float, np.int64, float, float)
+            parts = zip(fields["metric"], kinds, strict=True)
+            factors = Factors(*(np.array(own, kind).reshape(shape) for (own, shape), kind in parts))
+            length, length_sd, watched, centre, sd = fields["caution"]
+            watched = np.array(watched, np.int64)
+            caution = Caution(length, length_sd, watched, np.array(centre), np.array(sd))
+            depth = NUTS(max_tree_depth=fields["max_tree_depth"]).max_tree_depth
+            tuning = Tuning(Metric(factors), caution, float(fields["step_size"]), depth)
+            weights = None if fields["weights"] is None else np.array(fields["weights"], float)
+            positions = np.array(fields["positions"], float).reshape(-1, len(factors.scale))
+            return cls(tuning, weights, positions, int(fields["seed"]))
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f'The run\'s attrs["{STATE}"] is damaged. Sample anew.') from error
 
 
-def _target_and_starts(
-    log_posterior: Any, n_chains: int, rng: np.random.Generator, transform: Any
-) -> tuple[Any, Array]:
-    # Half centred, a poor start can neither collapse into a funnel's neck nor lock the population.
-    free = Unconstrained(log_posterior).recentred(0.5)
-    starts = find_starts(log_posterior, free, n_chains, rng)
-    if transform is None:
-        return FreeTarget(free), starts
-    target = TransformedTarget(log_posterior, transform)
-    return target, target.to_search(free.to_model(starts))
+def draw(target: Any, state: State, n_draws: int, rng: np.random.Generator) -> Run:
+    """The draws of tuned chains, with the state that would continue them."""
+    with tqdm(desc="Sampling", total=n_draws, unit=" draws", leave=False, disable=None) as bar:
+        draws, statistics, _ = run_chains(
+            target.values_and_gradients, state.tuning, state.positions, n_draws, rng, bar.update
+        )
+    text = state._replace(positions=draws[:, -1], seed=int(rng.integers(2**63))).text()
+    attributes = {"sampler": "NUTS", **divergences(statistics["diverging"]), STATE: text}
+    return Run(to_model(target, draws), statistics, attributes)

@@ -2,11 +2,20 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from chi_pk.arrays import Seed, whole_number
-from chi_pk.sampling.controller import SamplingController
+from chi_pk.sampling.advi import ADVI
+from chi_pk.sampling.controller import SamplingController, with_settings
+from chi_pk.sampling.convergence import judge
+from chi_pk.sampling.dataset import DatasetLayout
+from chi_pk.sampling.extension import extended
+from chi_pk.sampling.laplace import Laplace
 from chi_pk.sampling.nuts import NUTS
+from chi_pk.sampling.smc import SMC
+
+METHODS: dict[str, Any] = {"nuts": NUTS, "smc": SMC, "laplace": Laplace, "advi": ADVI}
 
 
 def sample(
@@ -15,25 +24,41 @@ def sample(
     n_chains: int = 8,
     method: Any = "nuts",
     seed: Seed = None,
+    extend: xr.Dataset | None = None,
     **options: Any,
 ) -> xr.Dataset:
     """Draws in which individual-level variables hold the parameters themselves, never η.
 
-    ``method`` is ``"nuts"``, whose settings are the ``options``, or a subclass of
-    ``pints.MCMCSampler``, whose one option is ``hyperparameters``.
+    ``method`` is a name in ``METHODS``, whose settings are the ``options``, or a subclass of
+    ``pints.MCMCSampler``, whose one option is ``hyperparameters``. ``extend`` is a run of NUTS,
+    whose chains go on for ``n_draws`` more.
     """
-    settings: Any = options
+    n_draws = whole_number(n_draws, "The number of draws", 1)
+    n_chains = whole_number(n_chains, "n_chains", 1)
     if isinstance(method, str):
-        if method.lower() != "nuts":
+        if method.lower() not in METHODS:
             raise ValueError(
-                f"Unknown method {method!r}. Use 'nuts' or a subclass of pints.MCMCSampler."
+                f"Unknown method {method!r}. Use one of {list(METHODS)}, or a subclass of "
+                "pints.MCMCSampler."
             )
-        method = NUTS
-    elif method is not NUTS and not isinstance(method, NUTS):
+        method = METHODS[method.lower()]
+    if extend is not None:
+        if method is not NUTS or options:
+            raise ValueError("extend goes on with a NUTS run's own settings, so give no others.")
+        return extended(log_posterior, extend, n_draws, seed)
+    if method in (SMC, Laplace, ADVI):
+        layout, sampler = DatasetLayout(log_posterior), with_settings(method(), options)
+        run = sampler._run(log_posterior, n_chains, n_draws, np.random.default_rng(seed))
+        posterior = layout.dataset(*run, as_psi=True)
+        judge(posterior).warn()
+        return posterior
+
+    settings: Any = options
+    if method is not NUTS and not isinstance(method, NUTS):
         settings = options.pop("hyperparameters", None)
         if options:
             raise ValueError(f"PINTS's samplers take only hyperparameters, not {list(options)}.")
     controller = SamplingController(log_posterior, seed)
     controller.set_sampler(method)
-    controller.set_n_runs(whole_number(n_chains, "n_chains", 1))
+    controller.set_n_runs(n_chains)
     return controller._run(n_draws, settings, log_to_screen=False, as_psi=True)

@@ -1,36 +1,83 @@
 """Starting points that are spread out, yet not absurd even under vague priors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import Array, Indices
 from chi_pk.densities.hierarchical import HierarchicalLogLikelihood
 from chi_pk.densities.individual import LogLikelihood
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.sampling.draws import in_pieces
+from chi_pk.sampling.modes import Modes, find_modes
 
 # A chain starts at the best of its own candidates: draws from the prior, each pulled towards the
 # prior's median by one of these factors, and one point near the origin of the free coordinates.
 SPREADS = (1.0, 1.0, 0.5, 0.5, 0.25, 0.1)
 MAX_ROUNDS = 20
-CLIMBING_STEPS = 50
-# A chain that ends its climb this far below the best one is in a mode of no weight.
-NEGLIGIBLE = 8.0
+CLIMBING_STEPS = 30
+POLISHING_STEPS = 60
+N_SEARCHES, N_POPULATION_SEARCHES = 48, 12  # the least, whatever the number of chains
+# With more population-level coordinates curvatures cost too much, and a mode is judged by height.
+MAX_POLISHED = 60
+NEGLIGIBLE = 8.0  # log units below the highest
 NARROWINGS = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 13])  # of log σ
+
+
+class Search(NamedTuple):
+    """Where climbs ended."""
+
+    points: Array
+    labels: Indices  # each one's mode, the heaviest being 0, or -1 if it has no weight
+    modes: Modes | None  # over the population level
 
 
 def find_starts(
     log_posterior: Any, free: Unconstrained, n_chains: int, rng: np.random.Generator
-) -> Array:
-    """``(n_chains, n)`` points of ``free`` at which the density and its gradient are finite."""
+) -> tuple[Array, dict[str, Any]]:
+    """``(n_chains, n)`` points of ``free`` that have a density, and attributes for the result.
+
+    The first is in the heaviest mode. Each other mode that has weight gets an eighth of the chains
+    or more, so that R-hat sees it.
+    """
     standard = free.recentred(0.0)
-    # All individuals start as the typical one. Far from it lie false modes, such as one
-    # individual's ka and ke changing places.
-    starts, values = _climb(standard, _best_draws(log_posterior, standard, n_chains, rng))
-    good = values > values.max() - NEGLIGIBLE
-    starts[~good] = starts[rng.choice(np.flatnonzero(good), np.sum(~good))]
+    least = N_POPULATION_SEARCHES if free.layout.bottom.size else N_SEARCHES
+    points, labels, modes = search(log_posterior, standard, max(n_chains, least), rng)
+    shares = np.ones(1) if modes is None else modes.shares
+    wanted = np.maximum(shares, 1 / 8)
+    counts, rows = np.zeros(len(shares), dtype=np.int64), []
+    members = [np.flatnonzero(labels == label) for label in range(len(shares))]
+    for _ in range(n_chains):
+        label = np.argmin(counts / wanted)
+        rows.append(members[label][counts[label] % len(members[label])])
+        counts[label] += 1
     with np.errstate(all="ignore"):
-        return standard.convert(_spread_out(standard, starts, rng), free)
+        starts = standard.convert(_spread_out(standard, points[rows], rng), free)
+    return starts, {"mode_shares": shares.tolist()} if len(shares) > 1 else {}
+
+
+def search(log_posterior: Any, standard: Unconstrained, n: int, rng: np.random.Generator) -> Search:
+    """Climb from ``n`` starts at the population level of a non-centred posterior.
+
+    All individuals stay as the typical one. Far from it lie false modes, such as one individual's
+    ka and ke changing places.
+    """
+    top, bottom, gaussian = standard.layout
+    points, values = _climb(standard, _best_draws(log_posterior, standard, n, rng))
+    if len(top) > MAX_POLISHED or len(top) + bottom[:, gaussian].size < standard.n_parameters:
+        return Search(points, np.where(values > values.max() - NEGLIGIBLE, 0, -1), None)
+
+    def density(theta: Array) -> tuple[Array, Array]:
+        whole = np.zeros((len(theta), standard.n_parameters))
+        whole[:, top] = theta
+        values, gradients = in_pieces(standard.values_and_gradients, whole)
+        return values, gradients[:, top]
+
+    modes, labels = find_modes(density, points[:, top], POLISHING_STEPS, 1e-3)
+    # A climb that still had far to go is moved to its mode.
+    behind = np.flatnonzero((labels >= 0) & (values < density(modes.points)[0][labels] - len(top)))
+    points[np.ix_(behind, top)] = modes.points[labels[behind]]
+    return Search(points, labels, modes)
 
 
 def _best_draws(
@@ -50,13 +97,14 @@ def _best_draws(
         for candidate in candidates:
             candidate[:, effects] = 0
             values = standard.values_and_gradients(candidate)[0]
-            better = values > best
+            # Every other search keeps its first draw that has a density, and so goes further out.
+            better = (values > best) & ((np.arange(n_chains) % 2 == 0) | (best == -np.inf))
             starts[better], best[better] = candidate[better], values[better]
         found = np.isfinite(best)
         if found.all():
             return starts
     if not found.any():
-        raise _no_start(log_posterior, drawn[:1])
+        raise no_start(log_posterior, drawn[:1])
     return starts
 
 
@@ -103,7 +151,7 @@ def _spread_out(standard: Unconstrained, starts: Array, rng: np.random.Generator
     return np.where(bearable.any(axis=0)[:, None], widest, starts)
 
 
-def _no_start(log_posterior: Any, point: Array) -> ValueError:
+def no_start(log_posterior: Any, point: Array) -> ValueError:
     """The error for a posterior whose density is zero at every start, such as ``(1, n)`` point."""
     likelihood = log_posterior.get_log_likelihood()
     with np.errstate(all="ignore"):

@@ -21,6 +21,9 @@ def summary(posterior: "xr.Dataset") -> pd.DataFrame:
     The columns are ``mean``, ``median``, ``sd``, ``mad`` (scaled to match ``sd`` for a Gaussian),
     the quantiles ``q5`` and ``q95``, ``rhat``, ``ess_bulk`` and ``ess_tail``. An individual-level
     parameter has a row for each individual, labelled like ``CL[7]``.
+
+    Draws from an approximation have no R-hat, and effective sample sizes only if importance
+    sampling has corrected them.
     """
     if not hasattr(posterior, "data_vars"):
         raise ValueError(
@@ -40,6 +43,11 @@ def summary(posterior: "xr.Dataset") -> pd.DataFrame:
         "ess_bulk": ess_bulk(draws),
         "ess_tail": ess_tail(draws),
     }
+    if "pareto_k" in posterior.attrs:
+        corrected = posterior.attrs["importance_resampled"] == "true"
+        most = posterior.attrs["importance_ess"] if corrected else np.nan
+        columns |= {name: np.minimum(columns[name], most) for name in ("ess_bulk", "ess_tail")}
+        columns["rhat"] = np.nan
     return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
 
 

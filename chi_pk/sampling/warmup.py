@@ -10,6 +10,7 @@ from chi_pk.arrays import Array, Indices
 from chi_pk.sampling.caution import Caution
 from chi_pk.sampling.chains import Tuning, run_chains, whole_step
 from chi_pk.sampling.diagnostics import plain_rhat
+from chi_pk.sampling.draws import in_pieces
 from chi_pk.sampling.metric import Factors, Metric, fit_factors, fit_scales
 from chi_pk.sampling.trajectories import Density, Trajectories
 
@@ -20,7 +21,6 @@ MIN_WINDOW = 6  # draws a chain
 MIN_WINDOWS, MAX_WINDOWS = 3, 5
 SETTLED_RHAT = 1.1
 MAX_FITTED_DRAWS = 2000
-VALUES_PER_CALL = 100_000
 
 
 class Target(Protocol):
@@ -56,7 +56,7 @@ def warm_up(
 ) -> tuple[T, WarmStart]:
     """Bring the chains to the posterior's bulk, and tune the sampler in windows of draws."""
     with np.errstate(all="ignore"):
-        draws, step_size = _descend(target.values_and_gradients, starts, rng, advance_bar)
+        draws, step_size = descend(target.values_and_gradients, starts, rng, advance_bar)
         length = max(math.ceil(FIRST_WINDOW / len(starts)), MIN_WINDOW)
         n_windows, n_draws, settled, accept = 0, 0, False, target_accept
         while True:
@@ -90,7 +90,7 @@ def warm_up(
                 draws = draws[:, draws.shape[1] // 2 :]
 
 
-def _descend(
+def descend(
     density: Density, starts: Array, rng: np.random.Generator, advance_bar: Callable[[int], object]
 ) -> tuple[Array, float]:
     """Take short trajectories until the density stops rising. Return draws and a step size.
@@ -117,7 +117,7 @@ def _descend(
         if steady and n_rounds >= MIN_DESCENT_ROUNDS:
             break
         late = draws[:, DESCENT_DRAWS // 2 :].reshape(-1, n)
-        scale = fit_scales(late, _gradients(density, late))
+        scale = fit_scales(late, in_pieces(density, late)[1])
     sources = _sources(values, n, rng)
     return draws[sources], float(np.median(step_sizes[sources]))
 
@@ -135,7 +135,7 @@ def _sources(values: Array, n: int, rng: np.random.Generator) -> Indices:
 def _fit_metric(target: Target, draws: Array, with_correlations: bool) -> tuple[Metric, Caution]:
     latest = max(MAX_FITTED_DRAWS // len(draws), 1)
     points = draws[:, -latest:].reshape(-1, draws.shape[2])
-    gradients = _gradients(target.values_and_gradients, points)
+    gradients = in_pieces(target.values_and_gradients, points)[1]
     usable = np.isfinite(gradients).all(axis=1)
     points, gradients = points[usable], gradients[usable]
     if with_correlations:
@@ -144,8 +144,3 @@ def _fit_metric(target: Target, draws: Array, with_correlations: bool) -> tuple[
         metric = Metric(Factors.diagonal(fit_scales(points, gradients)))
     shared = np.delete(np.arange(points.shape[1]), target.blocks)
     return metric, Caution.fit(metric.whiten(points), metric.pull(gradients), shared)
-
-
-def _gradients(density: Density, points: Array) -> Array:
-    pieces = np.array_split(points, min(1 + points.size // VALUES_PER_CALL, len(points)))
-    return np.concatenate([density(piece)[1].copy() for piece in pieces])

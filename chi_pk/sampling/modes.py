@@ -1,0 +1,109 @@
+"""The modes that many starts climb to, and Laplace's estimate of the mass of each."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from chi_pk.arrays import Array, Indices, Mask
+from chi_pk.sampling.trajectories import Density
+
+LONGEST_STEP = 2.0  # in any coordinate
+SAME_MODE = 2.0  # standard deviations
+SHALLOW = 1.0  # log units
+# A mode with less of the mass moves no quantile's level by more than its Monte Carlo error.
+LEAST_SHARE = 0.005
+
+
+class Modes(NamedTuple):
+    """The modes that hold ``LEAST_SHARE`` of the mass or more, the heaviest first."""
+
+    points: Array  # (m, n)
+    roots: Array  # (m, n, n): R such that RᵀR is the inverse of the curvature
+    shares: Array  # (m,)
+
+
+@np.errstate(all="ignore")
+def find_modes(
+    density: Density, starts: Array, max_steps: int, tolerance: float
+) -> tuple[Modes, Indices]:
+    """The modes, and the one that each start led to, or -1. One start must have a density."""
+    points, values, spreads = _ascend(density, starts, max_steps, tolerance)
+    leaders, roots, labels = [], [], np.full(len(points), -1)
+    # Nothing this far below the top could be wide enough to make up for it.
+    pending = values > values.max() - 30 - points.shape[1]
+    while pending.any():
+        leader = np.flatnonzero(pending)[values[pending].argmax()]
+        root = inverse_root(curvature(density, points[leader], 0.02 * spreads[leader]), 1e-4)
+        offsets = np.linalg.solve(root.T, (points - points[leader]).T)
+        near = pending & ~(np.linalg.norm(offsets, axis=0) > SAME_MODE)
+        pending[near] = False
+        joined = _joined(density, points[leader], values[leader], points[leaders])
+        labels[near] = joined.argmax() if joined.any() else len(leaders)
+        if not joined.any():
+            leaders.append(leader)
+            roots.append(root)
+    shares = special.softmax(values[leaders] + np.linalg.slogdet(roots)[1])
+    order = np.argsort(-shares)[: max(np.count_nonzero(shares >= LEAST_SHARE), 1)]
+    ranks = np.full(len(leaders) + 1, -1)
+    ranks[order] = range(len(order))
+    return Modes(points[leaders][order], np.array(roots)[order], shares[order]), ranks[labels]
+
+
+def curvature(density: Density, point: Array, steps: Array) -> Array:
+    """Minus the Hessian at one point, by central differences of the gradient."""
+    up, down = np.split(density(point + np.vstack([np.diag(steps), -np.diag(steps)]))[1], 2)
+    return (down - up) / (2 * steps[:, None])
+
+
+def inverse_root(precision: Array, floor: float) -> Array:
+    """R such that RᵀR inverts each matrix, once that is symmetric and positive definite."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(0.5 * (precision + precision.mT)))
+    return (vectors / np.sqrt(np.maximum(np.abs(values), floor))[..., None, :]).mT
+
+
+def _joined(density: Density, point: Array, value: float, higher: Array) -> Mask:
+    """Which higher points a straight path reaches without a dip that would hold a chain back."""
+    if not len(higher):
+        return np.zeros(0, bool)
+    paths = point + np.linspace(0, 1, 10)[1:-1, None, None] * (higher - point)
+    values = density(paths.reshape(-1, len(point)))[0].reshape(paths.shape[:2])
+    return values.min(axis=0) > value - SHALLOW
+
+
+def _ascend(
+    density: Density, starts: Array, max_steps: int, tolerance: float
+) -> tuple[Array, Array, Array]:
+    """BFGS from each start, a trial point a step. Return the ends, their values and their widths.
+
+    A start has ended when the rise that is still expected is below the tolerance.
+    """
+    points = starts.copy()
+    values, gradients = (part.copy() for part in density(points))
+    unit = np.eye(points.shape[1])
+    inverses = unit / (1 + np.linalg.norm(gradients, axis=1))[:, None, None]
+    lengths = np.ones(len(points))
+    for n_steps in range(max_steps):
+        steps = (inverses @ gradients[..., None])[..., 0]
+        # The first inverse is a guess, so it cannot tell that there is no rise left.
+        rising = lengths * np.vecdot(steps, gradients) > tolerance * (n_steps > 3)
+        if not len(rows := np.flatnonzero(rising)):
+            break
+        steps = steps[rows]
+        reach = np.minimum(LONGEST_STEP / np.abs(steps).max(axis=1), 1)
+        steps *= (lengths[rows] * reach)[:, None]
+        new_values, new_gradients = density(points[rows] + steps)
+        change = gradients[rows] - new_gradients
+        bend = np.vecdot(steps, change)
+        better = new_values > values[rows]
+        learnt = better & (bend > 0)
+        s, own = steps[learnt, :, None], rows[learnt]
+        scaled = s / bend[learnt, None, None]
+        mixer = unit - scaled * change[learnt, None]
+        inverses[own] = mixer @ inverses[own] @ mixer.mT + scaled * s.mT
+        inverses[rows[better & ~learnt]] *= 2
+        lengths[rows] = np.where(better, 1, 0.25 * lengths[rows])
+        own = rows[better]
+        points[own] += steps[better]
+        values[own], gradients[own] = new_values[better], new_gradients[better]
+    return points, values, np.sqrt(np.fmin(np.fmax(inverses.diagonal(0, 1, 2), 1e-14), 1))
