@@ -9,6 +9,7 @@ import xarray as xr
 
 from chi_pk.analysis.exposure import checked_range
 from chi_pk.data.regimen import Regimen
+from chi_pk.data.schedule import Schedule
 from chi_pk.workflow.drawn_subjects import DrawnSubjects, Posterior
 from chi_pk.workflow.fit import Fit
 from chi_pk.workflow.fit_draws import draws_of
@@ -25,7 +26,7 @@ class Question(NamedTuple):
 
     lower: float
     upper: float
-    window: Any
+    window: tuple[float, float] | None
     quantity: str | None
     variable: str | None
 
@@ -34,12 +35,15 @@ class Question(NamedTuple):
         """From a user's arguments."""
         if quantity not in (None, *TARGETS):
             raise ValueError(f"quantity must be None or one of {TARGETS}, not {quantity!r}.")
-        ends = checked_range(target, "target")
-        return cls(*ends, checked_range(window, "window"), quantity, variable)
+        times = None if window is None else checked_range(window, "window")
+        return cls(*checked_range(target, "target"), times, quantity, variable)
 
-    def answer(self, subjects: DrawnSubjects, rng: np.random.Generator) -> dict[str, float]:
+    def answer(
+        self, name: Any, subjects: DrawnSubjects, rng: np.random.Generator
+    ) -> dict[str, float]:
         """A row of the table."""
-        lower, upper, window, quantity, variable = self
+        lower, upper, _, quantity, variable = self
+        window = self._window(name, subjects.binding.study.schedule(subjects.binding.submodels))
         found = exposure(subjects, window, variable, None if quantity else [lower, upper], rng)
         below = found[quantity or "minimum"].values < lower
         above = found[quantity or "peak"].values > upper
@@ -47,9 +51,29 @@ class Question(NamedTuple):
         if quantity is None:
             inside = -np.diff(found["time_above"].values)
             row["time_within"] = inside.mean() / (window[1] - window[0])
-        for name in dict.fromkeys(["trough", "peak", "auc", quantity or "auc"]):
-            row[name] = np.median(found[name].values)
+        for shown in dict.fromkeys(["trough", "peak", "average", quantity or "average"]):
+            row[shown] = np.median(found[shown].values)
         return row
+
+    def _window(self, name: Any, schedule: Schedule) -> tuple[float, float]:
+        counts = np.diff(schedule.dose_starts)
+        lasts = schedule.dose_starts[1:][counts > 0] - 1
+        doses = schedule.doses[lasts]
+        starts = schedule.time[schedule.is_dose][lasts] + doses["interval"] * doses["repeats"]
+        ends = starts + doses["interval"]
+        if self.window is None:
+            if (counts != 1).any() or np.ptp(starts) or np.ptp(ends) or not ends[0] > starts[0]:
+                raise ValueError(
+                    f"The regimen {name!r} is not one series of doses, so give window=(start, end)."
+                )
+            return starts[0], ends[0]
+        # Otherwise a regimen with a short interval would be judged on its washout.
+        for end in ends[(doses["steady"] > 0) & (ends < self.window[1] * (1 - 1e-9))]:
+            raise ValueError(
+                f"The regimen {name!r} leaves its steady state at time {end:g}, inside the window, "
+                "because dosing stops. Go on with n_doses or ADDL, or leave out the window."
+            )
+        return self.window
 
 
 def attainment(
@@ -78,5 +102,5 @@ def attainment(
         elif covariates is not None:
             raise ValueError(f"The regimen {name!r} is a table. Give it the covariates as columns.")
         subjects = posterior.subjects(events, individual, all_new=individual is None)
-        rows.append(question.answer(subjects, np.random.default_rng(seed)))
+        rows.append(question.answer(name, subjects, np.random.default_rng(seed)))
     return pd.DataFrame(rows, pd.Index(list(named), name="regimen", tupleize_cols=False))

@@ -11,7 +11,8 @@ import xarray as xr
 
 import chi_pk as chi
 from chi_pk.plots.page import Section, render_page
-from chi_pk.plots.posterior_page import formatted_summary, posterior_sections, subject_figure
+from chi_pk.plots.posterior_page import formatted_summary, posterior_sections
+from chi_pk.plots.ribbons import attainment_figure, predictive_figure, ribbon_figure
 from chi_pk.sampling.convergence import Verdict, judge
 from chi_pk.workflow.storage import replacing
 
@@ -21,6 +22,8 @@ dot(central) = ka * depot - CL / V * central
 conc = central / V
 """
 LOG_MEAN_PRIORS = {"ka": (0, 1), "CL": (1, 1), "V": (3.5, 0.5)}
+TARGET = (5, 15)  # mg/L
+REGIMENS = [(200, 12), (300, 12), (400, 12), (200, 8), (150, 6)]  # mg, h
 DESCRIPTION = (
     "Twelve subjects took one oral dose of theophylline and gave 11 serum samples each (Upton's "
     "study, in Boeckmann, Sheiner and Beal 1994). The absorption rate ka (1/h), the clearance CL "
@@ -50,18 +53,12 @@ def run_demo(folder: Path, seed: int) -> Demo:
 
     posterior_path, page_path = _free_paths(folder)
     chi.save(posterior, posterior_path)
-    bands = _bands(model, data, posterior, np.random.default_rng(seed))
-    subjects = subject_figure(data[data["EVID"] == 0], bands, "Time (h)", "Concentration (mg/L)")
-    summary, *chains = posterior_sections(posterior, table)
+    prior = problem.sample_prior(20_000, seed)
+    summary, *chains = posterior_sections(posterior, table, prior)
     sections = [
         Section("Model", DESCRIPTION, code=EQUATIONS + _prior_text()),
         summary,
-        Section(
-            "Subjects",
-            "Each subject's measurements with the posterior of its own concentration curve. The "
-            "wider band adds the residual error, and should hold about nine in ten points.",
-            figure=subjects,
-        ),
+        *_predictions(problem, posterior, data, seed),
         *chains,
     ]
     with replacing(page_path) as temporary:
@@ -93,30 +90,42 @@ def _free_paths(folder: Path) -> tuple[Path, Path]:
     return next(pair for pair in pairs if not any(path.exists() for path in pair))
 
 
-def _bands(
-    model: "chi.EquationModel", data: pd.DataFrame, posterior: xr.Dataset, rng: np.random.Generator
-) -> pd.DataFrame:
-    """Quantiles of each subject's curve, without and with the residual error."""
-    # Closer together early, where the curve bends.
-    times = 25 * np.linspace(0, 1, 60) ** 2
-    sigma = posterior["Pooled Sigma"].values.reshape(-1, 1)
-    noise = sigma * rng.standard_normal(sigma.shape)
-    tables = []
-    for subject, dose in data[data["EVID"] == 1].groupby("ID", sort=False):
-        own = posterior.sel(individual=str(subject))
-        samples = pd.DataFrame({"ID": subject, "TIME": times, "AMT": 0.0, "EVID": 0})
-        events = pd.concat([dose[samples.columns], samples], ignore_index=True)
-        draws = np.column_stack([own[name].values.ravel() for name in model.parameters()])
-        curves = model.simulate_batch(draws, events)[:, 0]
-        lower, median, upper = np.quantile(curves, [0.05, 0.5, 0.95], axis=0)
-        noisy_lower, noisy_upper = np.quantile(curves + noise, [0.05, 0.95], axis=0)
-        tables.append(
-            samples.assign(
-                lower=lower,
-                median=median,
-                upper=upper,
-                noisy_lower=noisy_lower,
-                noisy_upper=noisy_upper,
-            )
-        )
-    return pd.concat(tables, ignore_index=True)
+def _predictions(
+    problem: "chi.ProblemModellingController", posterior: xr.Dataset, data: pd.DataFrame, seed: int
+) -> list[Section]:
+    doses = data.loc[data["EVID"] == 1, ["ID", "AMT"]].rename(columns={"AMT": "DOSE"})
+    times = 25 * np.linspace(0, 1, 60) ** 2  # closer together early, where the curve bends
+    events = chi.Regimen().dose("DOSE").sample(times).for_subjects(doses)
+    subjects = ribbon_figure(
+        problem.generate(posterior, events, seed=seed),
+        observations=data[data["EVID"] == 0],
+        x_title="Time (h)",
+        y_title="Concentration (mg/L)",
+    )
+    replicates = problem.generate(posterior, seed=seed, new_subjects=True)
+    regimens = {
+        f"{dose} mg every {interval} h": chi.Regimen().dose(dose, interval=interval, steady_state=1)
+        for dose, interval in REGIMENS
+    }
+    chances = problem.attainment(posterior, regimens, TARGET, seed=seed)
+    return [
+        Section(
+            "Subjects",
+            "Each subject's measurements with the posterior of its own concentration curve. The "
+            "wider band adds the residual error, and should hold about nine in ten points.",
+            figure=subjects,
+        ),
+        Section(
+            "Predictive check",
+            "The study is repeated with new subjects under each draw. Where the model is adequate, "
+            "the data's lines stay in the bands, which hold 90% of these replicates.",
+            figure=predictive_figure(replicates, bins=11, x_title="Time (h)"),
+        ),
+        Section(
+            "Doses",
+            f"The probability that a new subject stays between {TARGET[0]} and {TARGET[1]} mg/L at "
+            "steady state. A curve may both fall below and rise above. This is an example of the "
+            "method, and no advice on dosing.",
+            figure=attainment_figure(chances),
+        ),
+    ]

@@ -394,7 +394,7 @@ class ProblemModellingController:
         posterior: "xr.Dataset | Fit",
         regimens: Any,
         target: tuple[float | None, float | None],
-        window: tuple[float, float],
+        window: tuple[float, float] | None = None,
         *,
         quantity: str | None = None,
         variable: str | None = None,
@@ -405,6 +405,7 @@ class ProblemModellingController:
         """For each regimen, the probability of staying ``within`` a target range during a window.
 
         :param regimens: Each a ``Regimen`` or an event table, by name or in a list.
+        :param window: By default the last dosing interval, of a regimen that is one series.
         :param quantity: One of ``exposure``, such as ``"trough"``, if the target is for it alone.
         :param individual: A known patient. The default is a new one.
         :param covariates: The patient's. A known one has its latest by default.

@@ -1,0 +1,75 @@
+"""Grids of small panels, and the bands that they hold."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from chi_pk.plots.style import BLUE, Figure, escape, translucent
+
+PANEL_HEIGHT, PANEL_GAP = 170, 70  # pixels
+Trace = dict[str, Any]
+
+
+def band(
+    x: ArrayLike, lower: ArrayLike, upper: ArrayLike, opacity: float, name: str, hue: str = BLUE
+) -> Trace:
+    """The area between two curves."""
+    return {
+        "x": np.concatenate([x, np.flip(x)]),
+        "y": np.concatenate([upper, np.flip(lower)]),
+        "mode": "none",
+        "fill": "toself",
+        "fillcolor": translucent(hue, opacity),
+        "hoverinfo": "skip",
+        "name": name,
+    }
+
+
+def grid(
+    titles: Sequence[str],
+    panels: Sequence[Sequence[Trace]],
+    max_columns: int,
+    x_title: str,
+    y_title: str,
+    note: str = "",
+    panel_height: int = PANEL_HEIGHT,
+) -> Figure:
+    """Panels of traces, of which those with one name share a legend entry.
+
+    A ``note`` stands above them.
+    """
+    n_rows = math.ceil(len(panels) / max_columns)
+    n_columns = math.ceil(len(panels) / n_rows)
+    height = n_rows * (panel_height + PANEL_GAP) - PANEL_GAP
+    figure = Figure().set_subplots(
+        n_rows,
+        n_columns,
+        subplot_titles=[escape(title) for title in titles],
+        vertical_spacing=PANEL_GAP / height,
+        horizontal_spacing=0.06,
+    )
+    traces, listed = [], {None}
+    for i, panel in enumerate(panels):
+        number = str(i + 1) if i else ""
+        axes = {"xaxis": f"x{number}", "yaxis": f"y{number}"}
+        for trace in panel:
+            name = trace.get("name")
+            traces.append({"showlegend": name not in listed, "legendgroup": name, **axes, **trace})
+            listed.add(name)
+        if i + n_columns >= len(panels):
+            figure.layout[f"xaxis{number}"].title = escape(x_title)
+        if i % n_columns == 0:
+            figure.layout[f"yaxis{number}"].title = escape(y_title)
+    figure.add_traces(traces).update_annotations(font_size=14).update_xaxes(zeroline=False)
+    top = 35 + 40 * any(trace["showlegend"] for trace in traces) + 30 * bool(note)
+    if note:
+        figure.layout.title = {"text": escape(note), "font_size": 13, "x": 0.005, "y": 1}
+        figure.layout.title.update(yanchor="top", pad_t=10)
+    return figure.update_layout(
+        height=height + top + 55,
+        margin={"t": top, "b": 55, "l": 60, "r": 10},
+        legend={"orientation": "h", "x": 0, "y": 1 + 35 / height, "yanchor": "bottom"},
+    )
