@@ -1,7 +1,6 @@
 """Typical values from the data alone: a search over many decades, then rough pooled fits."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,13 +8,14 @@ from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.densities.subjects import SubjectLikelihoods
 from chi_pk.densities.transforms import Transform
 from chi_pk.estimation.newton import Minima, descend
-from chi_pk.symbolic.expressions import names_in
+from chi_pk.estimation.parameter_uses import Use
 
 _N_CANDIDATES, _N_POLISHED = 384, 16
 _SPREADS = np.array([1.0, 2.5, 5.0])  # of the candidates' logarithms
 _RIDGE = 8.0**-2  # on the logarithms: it keeps finite what a pooled fit cannot determine
 _TIE, _NEGATIVE = 0.5, 8.0  # in -2 log L: what is as good, and what a negative value must gain
 _MOST_TIED = 3
+_RUNAWAY = 1e15  # times the largest observation
 _STEP = 1e-4
 
 
@@ -26,6 +26,7 @@ class RoughFit:
     for large values, each with its own variance. Others are fitted by their likelihood.
 
     :param psi_of: From values ``(B, d)`` to ψ.
+    :param uses: Each value's ``Use``, which says how boldly its sign may be changed.
     """
 
     def __init__(
@@ -34,10 +35,12 @@ class RoughFit:
         psi_of: Callable[[Array], Array],
         lower: Array,
         upper: Array,
+        uses: Indices,
     ):
         self._subjects, self._psi_of, self._lower, self._upper = subjects, psi_of, lower, upper
         self._signed = (lower < 0) & (upper > 0)
         self._transform = Transform(np.where(self._signed, 0.0, lower), upper, [])
+        self._uses = np.where(self._signed, uses, Use.POSITIVE)
         self._centre = np.zeros(len(lower))
         # By row of a search: the unit of each value, whose sign is that of the value; and whether
         # the coordinate is the value in that unit, rather than its logarithm.
@@ -56,12 +59,10 @@ class RoughFit:
         noise = rng.standard_normal(shape) * np.resize(_SPREADS, _N_CANDIDATES)[:, None]
         noise[0] = 0
         x, values = self._search(self._centre + noise, np.ones(shape))
-        if self._signed.any():
+        if len(harmless := np.flatnonzero(self._uses == Use.HARMLESS)):
             # One value at a time is negative. Most cannot be, so that must clearly fit better.
             signs = np.ones(shape)
-            signs[
-                range(_N_CANDIDATES), rng.choice(np.flatnonzero(self._signed), _N_CANDIDATES)
-            ] = -1
+            signs[range(_N_CANDIDATES), rng.choice(harmless, _N_CANDIDATES)] = -1
             others, own = self._search(self._centre + noise / 2, signs)
             x, values = np.concatenate([x, others]), np.concatenate([values, own])
         values = np.nan_to_num(values, nan=np.inf, posinf=np.inf)
@@ -76,23 +77,34 @@ class RoughFit:
     def _search(self, candidates: Array, signs: Array) -> tuple[Array, Array]:
         """The values and misfits after fits from the first candidate and the best of the others."""
         self._units, self._linear = signs, np.zeros(signs.shape, dtype=bool)
-        scores = self._values(candidates[None], np.arange(len(candidates)))[0]
-        chosen, rows = (
-            np.append(0, 1 + np.argsort(scores[1:]))[:_N_POLISHED],
-            np.arange(_N_POLISHED),
-        )
+        scores, rows = np.full(len(candidates), np.inf), self._solvable(candidates)
+        if len(rows):
+            scores[rows] = self._values(candidates[None, rows], rows)[0]
+        scores[0] = -np.inf if scores[0] < np.inf else np.inf
+        chosen = np.argsort(scores)[: np.clip(np.count_nonzero(scores < np.inf), 1, _N_POLISHED)]
+        rows = np.arange(len(chosen))
         self._units, self._linear = signs[chosen], self._linear[chosen]
         first = self._descend(candidates[chosen])
         x, value = self._natural(first.x, rows), first.value - self._ridge(first.x, rows)
         # A value that has shrunk until it hardly matters may belong on the other side of 0.
-        self._linear = self._signed & (first.curvature.diagonal(0, 1, 2) < 2) & (signs > 0).all()
+        self._linear = (self._uses < Use.POSITIVE) & (first.curvature.diagonal(0, 1, 2) < 2)
         if self._linear.any():
-            self._units = np.where(self._linear, x, 1.0)
+            self._units = np.where(self._linear, x, self._units)
             second = self._descend(np.where(self._linear, 1.0, first.x))
             crossed, own = self._natural(second.x, rows), second.value - self._ridge(second.x, rows)
             taken = (crossed * x < 0).any(1) & (own < value - _NEGATIVE)
             x[taken], value[taken] = crossed[taken], own[taken]
         return x, value
+
+    def _solvable(self, candidates: Array) -> Indices:
+        """Those that do not run away for the subject seen longest, as that is slow to solve."""
+        subjects, rows = self._subjects, np.arange(len(candidates))
+        last = subjects.schedule.sample_subjects[[subjects.schedule.sample_times.argmax()]]
+        f = predictions(
+            subjects.select(last), self._psi_of(self._natural(candidates, rows))[:, last]
+        )
+        largest = _RUNAWAY * (np.abs(subjects.observations.values).max() + 1)
+        return rows[(np.abs(f) < largest).all(1)]
 
     def _descend(self, starts: Array) -> Minima:
         return descend(self._values, self._derivatives, starts, ~self._linear, 0.01, 40)
@@ -152,19 +164,3 @@ class RoughFit:
 def predictions(subjects: SubjectLikelihoods, psi: Array) -> Array:
     """The predictions, from the kernel with sensitivities: the fit compiles that one anyway."""
     return subjects.simulate(psi, subjects.submodels.wrt[: subjects.differentiable]).values
-
-
-def read_by_outputs(model: Any) -> set[str]:
-    """The parameters that the outputs' formulas read other than through a state, as volumes."""
-    description = getattr(model, "_description", None)
-    if description is None:
-        return set()
-    waiting, seen = [model._key(name) for name in model._outputs], set()
-    while waiting:
-        if (name := waiting.pop()) not in seen:
-            seen.add(name)
-            waiting.extend(
-                names_in(description.derived[name]) if name in description.derived else ()
-            )
-    pairs = zip(description.parameters, model.parameters(), strict=True)
-    return {name for key, name in pairs if key in seen}

@@ -8,12 +8,13 @@ from chi_pk.arrays import Array, Indices
 from chi_pk.estimation import methods
 from chi_pk.estimation.given import default_values
 from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.parameter_uses import read_by_outputs, uses_of
 from chi_pk.estimation.quantities import CENTRES, SPREADS, Quantities
-from chi_pk.estimation.rough_fit import RoughFit, predictions, read_by_outputs
+from chi_pk.estimation.rough_fit import RoughFit, predictions
 from chi_pk.models.population.links import Link
 
 _MOST_SEARCHED = 12  # If more parameters than this have defaults, those are taken as they are.
-_SUBJECTS, _SAMPLES = 24, 400  # A search looks at this many of one or the other.
+_SAMPLES, _SUBJECTS = 400, (24, 100)  # what a search looks at: samples, and the range of subjects
 _TRIAL_ITERATIONS, _CLEARLY = 8, 10.0  # the second is in -2 log L
 _RELATIVE = 0.3  # the start of each spread and error that is relative
 
@@ -76,7 +77,7 @@ class _TypicalValues:
         self._unknown = ~np.isnan(self._ends[0])
         self._psi = quantities.typical(theta[None])[0]
         sampled = np.flatnonzero(subjects.counts)
-        n = max(_SUBJECTS, int(_SAMPLES / subjects.counts[sampled].mean()))
+        n = int(np.clip(_SAMPLES / subjects.counts[sampled].mean(), *_SUBJECTS))
         if n < len(sampled):
             chosen = np.sort(np.random.default_rng(0).choice(sampled, n, replace=False))
             subjects, self._psi = subjects.select(chosen), self._psi[chosen]
@@ -108,9 +109,9 @@ class _TypicalValues:
         self._psi = self._psi_of(values[None, errors], errors)[0]
         best = [np.empty(0)]
         if len(dims := np.flatnonzero(wanted & ~kept)):
-            fit = RoughFit(
-                self._subjects, lambda x: self._psi_of(x, dims), lower[dims], upper[dims]
-            )
+            uses = uses_of(submodels.mechanistic)
+            own = lower[dims], upper[dims], np.array([uses[names[dim]] for dim in dims])
+            fit = RoughFit(self._subjects, lambda x: self._psi_of(x, dims), *own)
             volumes = read_by_outputs(submodels.mechanistic)
             best = fit.best(values[dims], np.array([names[dim] in volumes for dim in dims]))
             if not best:

@@ -23,7 +23,7 @@ from fitted_problems import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import chi_pk as chi
 from chi_pk.estimation.result import Monitor
@@ -114,6 +114,16 @@ def test_starts_may_be_negative():
     y = np.random.default_rng(0).normal(-30 - 0.5 * np.arange(8), 1, (5, 8))
     fit = problem_of(LINE, grid(y)).fit("naive_pooled")
     assert_allclose(fit.typical_values[["slope", "base"]], np.polyfit(range(8), y.mean(0), 1), 1e-4)
+
+
+def test_starts_cross_zero_under_an_exponential_but_never_a_pole():
+    equations = "dot(y) = -exp(log_k) * y / (half + y)\ninit(y) = 10"
+    t = np.linspace(10, 400, 12)
+    y = 4 * special.lambertw(2.5 * np.exp(2.5 - np.exp(-3) * t / 4)).real
+    fit = problem_of(equations, grid(np.random.default_rng(0).normal(y, 0.02, (3, 12)), t)).fit(
+        "fo"
+    )
+    assert_allclose(fit.typical_values[["log_k", "half"]], [-3, 4], rtol=0.05)
 
 
 def test_without_starts_absorption_is_the_faster_rate():
@@ -218,8 +228,8 @@ def test_a_fit_is_apart_from_its_problem(fit):
     population = chi.ComposedPopulationModel([chi.LogNormalModel(2), chi.PooledModel()])
     problem = problem_of(BOLUS, bolus_study(), population)
     own = problem.fit("focei", TRUTH, OMEGA)
-    problem.fix_parameters({"Sigma": 5})
     problem.set_data(bolus_study(4, seed=9))
+    problem.fix_parameters({"Sigma": 5})
     population.set_dim_names(["a", "b", "c"])
     for twin in (own, copy.deepcopy(own), pickle.loads(pickle.dumps(own))):
         pd.testing.assert_frame_equal(twin.infer(), fit.infer())
@@ -241,7 +251,8 @@ def test_a_fit_imports_no_heavy_library(tmp_path):
     bolus_study().to_csv(tmp_path / "data.csv", index=False)
     script = f"""
 import sys, chi_pk as chi
-problem = chi.ProblemModellingController(chi.EquationModel({BOLUS!r}, ["y"]), chi.GaussianErrorModel())
+model = chi.EquationModel({BOLUS!r}, ["y"])
+problem = chi.ProblemModellingController(model, chi.GaussianErrorModel())
 problem.set_data("data.csv")
 problem.set_population_model({{"CL": chi.LogNormalModel()}})
 assert problem.fit("focei").converged

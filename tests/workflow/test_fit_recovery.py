@@ -124,17 +124,18 @@ def test_discrete_data(kind):
     error, link, own, draw = DISCRETE[kind]
     rng = np.random.default_rng(6)
     rows = grid(draw(rng, rng.normal(1, 0.8, (250, 1)) - 0.2 * np.arange(10)))
-    problem = problem_of(
-        f"y = {link}(base + slope * t)", rows, {"base": chi.GaussianModel()}, error
-    )
-    if kind == "ordinal":
-        problem.fix_parameters({"Cutpoint 1": 0})
+
+    def problem_for(rows):
+        problem = problem_of(f"y = {link}(base + slope * t)", rows, error=error)
+        problem.fix_parameters({"Cutpoint 1": 0} if kind == "ordinal" else {})
+        problem.set_population_model({"base": chi.GaussianModel()})
+        return problem
+
+    problem = problem_for(rows)
     truth = {"base": 1, "slope": -0.2, "Omega base": 0.64, **own}
     assert_recovers(problem.fit("agq"), truth)
-    problem.set_data(rows.assign(DV=problem.simulate(truth, seed=1)["DV"]))
-    if kind == "ordinal":
-        problem.fix_parameters({"Cutpoint 1": 0})
-    assert_recovers(problem.fit("agq"), truth)
+    simulated = rows.assign(DV=problem.simulate(truth, seed=1)["DV"])
+    assert_recovers(problem_for(simulated).fit("agq"), truth)
 
 
 def event_table(rows):
