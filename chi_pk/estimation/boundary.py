@@ -4,6 +4,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.estimation.coordinates import Coordinates
+from chi_pk.estimation.covariances import CholeskyBlock
 from chi_pk.estimation.mixed_model import MixedModel
 
 
@@ -22,11 +23,16 @@ def on_boundary(
         at_end[index] |= role.kind != "correlation" and model.lower[index] == 0 and vanishes[index]
     for index in coordinates.placement.angles:
         at_end[index] |= abs(theta[index]) > 1 - negligible
-    for sds, correlations, (rows, columns) in coordinates.placement.blocks:
-        at_end[sds] &= theta[sds] ** 2 * information[sds] < negligible
-        at_end[sds] &= theta[sds] < 1e-2 * coordinates.reach(x)[sds]
-        matrix = np.eye(len(sds))
-        matrix[rows, columns] = theta[correlations] * ~(at_end[sds][rows] | at_end[sds][columns])
+    for block in coordinates.placement.blocks:
+        correlations, (rows, columns) = block.correlations, block.pairs
+        is_zero = np.zeros(block.size, bool)
+        if isinstance(block, CholeskyBlock):
+            sds = block.sds
+            is_zero = at_end[sds] & (theta[sds] ** 2 * information[sds] < negligible)
+            is_zero &= theta[sds] < 1e-2 * coordinates.reach(x)[sds]
+            at_end[sds] = is_zero
+        matrix = np.eye(block.size)
+        matrix[rows, columns] = theta[correlations] * ~(is_zero[rows] | is_zero[columns])
         values, vectors = np.linalg.eigh(matrix)
         involved = (vectors[:, values < negligible] ** 2).sum(1) > 0.01
         at_end[correlations] = involved[rows] & involved[columns]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.estimation.covariances import AngleBlock
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.placement import Placement
 from chi_pk.models.population.links import Link
@@ -20,7 +21,9 @@ class Coordinates:
     def __init__(self, model: MixedModel, placement: Placement, start: Array):
         self.placement = placement
         flat, self._roles = model.flat, model.flat.roles
-        self._own = np.array([role.kind in ("pooled", "heterogeneous") for role in self._roles])
+        self._own = np.array(
+            [role.kind in ("pooled", "heterogeneous") for role in self._roles], bool
+        )
         self._scale = np.where(start == 0, 1.0, LINEAR_BELOW * np.abs(start))
         self.start = self._to_x(placement.to_v(start[None])[0])
         floored = self._own & (placement.lower == 0) & ~model.bounded
@@ -38,10 +41,12 @@ class Coordinates:
                 self._sized[list(role.dims), index] = 1
             elif role.covariate is not None:
                 self._per_unit[index] = 1 / (np.abs(flat.covariates[:, role.covariate]).max() or 1)
-            if role.kind == "sd" or (role.kind == "correlation" and index not in placement.angles):
+            if role.kind in ("sd", "correlation"):
                 self._per_unit[index] = 0.5
         self._unit = self._own.copy()
         self._unit[placement.angles] = True
+        for block in placement.blocks:
+            self._unit[block.correlations] = isinstance(block, AngleBlock)
         self._least = self._sized @ np.abs(start)
         self._least = np.where(self._least > 0, LINEAR_BELOW * self._least, 1.0)
 

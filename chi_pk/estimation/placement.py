@@ -1,9 +1,9 @@
 """Where θ puts each subject: the centre and the factor L of φ = centre + Lz.
 
 φ is ψ on each dimension's link scale. Estimators do not move θ itself but a vector v of the same
-length, in which a singular covariance matrix is an ordinary point. A free block's SDs and
-correlations become the entries of its Cholesky factor, an SD may have either sign, and any other
-correlation is the sine of an angle.
+length, in which a singular covariance matrix is an ordinary point. A block with free correlations
+has the coordinates in ``covariances``. Elsewhere an SD may have either sign, and a correlation is
+the sine of an angle.
 """
 
 from itertools import combinations
@@ -12,12 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
+from chi_pk.estimation.covariances import ALMOST_ONE, STEP, AngleBlock, Block, CholeskyBlock
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.models.population.flat import FlatPopulation
 
-# Correlations shrink by this factor, so that the population models can always factorise them.
-ALMOST_ONE = 1 - 1e-12
-STEP = 1e-6
 ROWS_AT_ONCE = 32
 
 
@@ -33,14 +31,6 @@ class Jacobian(NamedTuple):
         return (d_slots[..., self.slots] * self.weights) @ self.targets
 
 
-class _Block(NamedTuple):
-    """A wholly free covariance matrix, by the places in v of its lower triangle."""
-
-    sds: list[int]
-    correlations: list[int]
-    pairs: tuple[Indices, Indices]  # the row and the column of each correlation
-
-
 class Placement:
     """The maps between θ, v and the slots.
 
@@ -53,11 +43,13 @@ class Placement:
             self.flat = FlatPopulation(flat.plan, flat.covariates[:1], flat.weights)
         self.n_dim, self.n_effects = flat.n_dim, len(flat.gaussian_dims)
         self.lower, self.upper = model.lower.copy(), model.upper.copy()
-        self.blocks: list[_Block] = []
+        self.blocks: list[Block] = []
         self.angles: list[int] = []
         self.signed: list[int] = []
         entries = [(row, row) for row in range(self.n_effects)]
         self._direct: dict[int, int] = {}  # from a slot to the v that it is
+        self._turned: list[tuple[AngleBlock, int]] = []  # each with its first row of L
+        free: list[int] = []
         plain = {
             index
             for index, role in enumerate(flat.roles)
@@ -73,25 +65,30 @@ class Placement:
             slots = range(self.n_dim + len(entries), self.n_dim + len(entries) + len(correlations))
             entries += [(j, i) for i, j in combinations(range(first, first + size), 2)]
             if plain.issuperset(sds + correlations):
-                columns, rows = np.triu_indices(size, 1)
-                self.blocks.append(_Block(sds, correlations, (rows, columns)))
+                self.blocks.append(CholeskyBlock(sds, correlations))
                 self._direct.update(zip(slots, correlations, strict=True))
+                free += sds + correlations
+            elif plain.issuperset(correlations):
+                self.blocks.append(turned := AngleBlock(sds, correlations))
+                self._turned.append((turned, first))
+                free += correlations
             else:
                 self.angles += [index for index in correlations if index < flat.n_parameters]
         self.rows, self.columns = np.array(entries, dtype=np.int64).reshape(-1, 2).T
-        free = self.signed + [i for block in self.blocks for i in block.sds + block.correlations]
+        free += self.signed
         self.lower[free], self.upper[free] = -np.inf, np.inf
         for ends in (self.lower, self.upper):
             ends[self.angles] = np.arcsin(ends[self.angles])
         roles = [*flat.roles, *(role for role, _ in flat.fixed)]
         self._shifted_sds = [
-            self.n_dim + flat.gaussian_dims.index(role.dims[0])
+            flat.gaussian_dims.index(role.dims[0])
             for role in roles
             if role.kind == "sd" and role.shifted
         ]
         looped = not model.gaussian or any(
             term.effect and term.effect.targets is None for term in flat.plan.terms
         )
+        self._least = np.array([1e-6 if role.kind == "effect" else 1.0 for role in flat.roles])
         self._linear: Jacobian | None = None
         if not looped and len(self._direct) == len(entries) - self.n_effects:
             origin = np.zeros(flat.n_parameters)
@@ -104,16 +101,8 @@ class Placement:
         """``(B, P)`` to ``(B, P)``; NaN where the correlations are those of no matrix."""
         v = theta.copy()
         v[:, self.angles] = np.arcsin(theta[:, self.angles])
-        for sds, correlations, (rows, columns) in self.blocks:
-            # By columns, as LAPACK refuses a singular matrix.
-            factor = np.tile(np.eye(len(sds)), (len(v), 1, 1))
-            factor[:, rows, columns] = theta[:, correlations]
-            for j in range(len(sds)):
-                rest = factor[:, j:, j] - (factor[:, j:, :j] * factor[:, j, None, :j]).sum(2)
-                pivot = np.where(rest[:, :1] > -1e-9, np.maximum(rest[:, :1], 1e-14), np.nan)
-                factor[:, j:, j] = rest / np.sqrt(pivot)
-            factor *= theta[:, sds, None]
-            v[:, sds], v[:, correlations] = factor.diagonal(0, 1, 2), factor[:, rows, columns]
+        for block in self.blocks:
+            block.put_v(theta, v)
         return v
 
     def to_theta(self, v: Array) -> Array:
@@ -123,27 +112,21 @@ class Placement:
         if self.angles:
             theta[self.angles] = ALMOST_ONE * np.sin(v[self.angles])
         for block in self.blocks:
-            theta[block.sds], unit = _polar(block, v)
-            theta[block.correlations] = ALMOST_ONE * (unit @ unit.T)[block.pairs]
+            block.put_theta(v, theta)
         return theta
 
     def theta_slopes(self, v: Array) -> Array:
         """∂θ/∂v at one v, with a row for each θ."""
-        own = np.ones(len(v))
-        own[self.signed] = np.copysign(1, v[self.signed])
-        own[self.angles] = np.cos(v[self.angles])
-        slopes = np.diag(own)
-        for block in self.blocks:
-            sd, unit = _polar(block, v)
-            places = np.diag(block.sds)
-            places[block.pairs] = block.correlations
-            for i, index in enumerate(block.sds):
-                slopes[index, places[i, : i + 1]] = unit[i, : i + 1]
-            for index, *pair in zip(block.correlations, *block.pairs, strict=True):
-                for i, j in (pair, pair[::-1]):
-                    across = unit[j] - (unit[i] @ unit[j]) * unit[i]
-                    slopes[index, places[i, : i + 1]] = across[: i + 1] / (sd[i] or 1.0)
-        return slopes
+        return self.pull_back_theta(v, np.eye(len(v)))
+
+    def pull_back_theta(self, v: Array, d_theta: Array) -> Array:
+        """Gradients in θ, along the last axis, to gradients in v."""
+        d_v = d_theta.copy()
+        d_v[..., self.signed] *= np.copysign(1, v[self.signed])
+        d_v[..., self.angles] *= np.cos(v[self.angles])
+        for places, slopes in (block.slopes(v) for block in self.blocks):
+            d_v[..., places] = d_theta[..., places] @ slopes
+        return d_v
 
     def slots(self, v: Array) -> Array:
         """``(B, P)`` to ``(B, n_ids or 1, n_slots)``; NaN where v describes no population."""
@@ -152,12 +135,13 @@ class Placement:
         else:
             slots = self._base + (v[:, None, self._sources] * self._linear.weights) @ self._spread
         if self._shifted_sds:
-            slots[(slots[..., self._shifted_sds] < 0).any((1, 2))] = np.nan
+            sds = self.flat.moments(self._uncorrelated(v))[1].diagonal(0, 2, 3)
+            slots[(sds[..., self._shifted_sds] < 0).any((1, 2))] = np.nan
         return slots
 
     def jacobian(self, v: Array) -> Jacobian:
         """The derivatives of the slots at one v."""
-        return self._linear or self._differenced(v, STEP * np.where(v == 0, 1.0, np.abs(v)))
+        return self._linear or self._differenced(v, STEP * np.maximum(np.abs(v), self._least))
 
     def pull_back(self, v: Array, d_slots: Array) -> Array:
         """``(B, n_ids, n_slots)`` to each subject's gradient in each of the ``(B, P)`` v."""
@@ -171,14 +155,23 @@ class Placement:
         factor[:, self.rows, self.columns] = slots[:, self.n_dim :]
         return slots[:, : self.n_dim], factor
 
-    def _slots(self, v: Array) -> Array:
-        flat, theta = self.flat, v.copy()
+    def _uncorrelated(self, v: Array) -> Array:
+        """``(B, P)`` θ with no correlations in the blocks, and the signs of v."""
+        theta = v.copy()
         theta[:, self.angles] = ALMOST_ONE * np.sin(v[:, self.angles])
-        theta[:, list(self._direct.values())] = 0
+        theta[:, [index for block in self.blocks for index in block.correlations]] = 0
+        return theta
+
+    def _slots(self, v: Array) -> Array:
+        flat, theta = self.flat, self._uncorrelated(v)
         slots = np.empty((len(v), flat.n_ids, self.n_dim + len(self.rows)))
         z = np.zeros((len(v), flat.n_ids, self.n_effects))
         slots[..., : self.n_dim] = flat.evaluate(theta, z).psi
         slots[..., flat.gaussian_dims], factor = flat.moments(theta)
+        for block, first in self._turned:
+            own = slice(first, first + block.size)
+            unit = block.factors_of(v[:, block.correlations])
+            factor[..., own, own] = factor[..., own, own] @ unit[:, None]
         slots[..., self.n_dim :] = factor[..., self.rows, self.columns]
         slots[..., list(self._direct)] = v[:, None, list(self._direct.values())]
         return slots
@@ -195,11 +188,3 @@ class Placement:
             edges.append((first + targets, slots, slopes[targets, :, slots]))
         targets, slots, weights = map(np.concatenate, zip(*edges, strict=True))
         return Jacobian(slots, weights.T, np.eye(len(v))[targets])
-
-
-def _polar(block: _Block, v: Array) -> tuple[Array, Array]:
-    """The lengths and directions of the rows of a block's factor."""
-    factor = np.diag(v[block.sds])
-    factor[block.pairs] = v[block.correlations]
-    sd = np.sqrt((factor * factor).sum(1))
-    return sd, np.where(sd[:, None] > 0, factor / sd[:, None], np.eye(len(sd)))

@@ -35,7 +35,7 @@ class Search:
         return self._evaluate(xs, near)[:2]
 
     def verified(self, point: Point) -> Point:
-        """The point with each subject at its highest mode, which need not be the one it followed."""
+        """The point with each subject at its highest mode, not just the one that it followed."""
         better = self.objective.with_better_modes(self.coordinates.to_v(point.x), point.details)
         return (
             point if better is point.details else self.at(point.x, point._replace(details=better))
@@ -71,8 +71,9 @@ class Search:
         """-2 ln prior(θ) and its gradient in x. There is no Jacobian: the maximum is that in θ."""
         coordinates = self.coordinates
         values, d_theta = self.model.log_prior(np.array([coordinates.to_theta(x) for x in xs]))
-        slopes = np.array([coordinates.placement.theta_slopes(v) for v in coordinates.to_v(xs)])
-        return -2 * values, -2 * times(slopes.mT, d_theta) * coordinates.slopes(xs)
+        for row, v in zip(d_theta, coordinates.to_v(xs), strict=True):
+            row[:] = coordinates.placement.pull_back_theta(v, row)
+        return -2 * values, -2 * d_theta * coordinates.slopes(xs)
 
 
 @np.errstate(all="ignore")
@@ -85,8 +86,10 @@ def estimate(
     if not np.isfinite(point.value):
         raise ValueError(_why_not(search, start, point))
     limit = MAX_ITERATIONS if max_iterations is None else max_iterations
-    if not limit:
+    if not limit or not len(start):
         monitor.record(start, point.value)
+        if limit:
+            return _result(search, search.verified(point), start, True, "All parameters are fixed.")
         return _result(search, point, start, False, "Evaluated at the start, without a search.")
 
     def report(accepted: Point, gradient: float) -> None:

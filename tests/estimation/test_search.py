@@ -86,6 +86,33 @@ def test_correlation_at_one_is_an_optimum(fixed):
     assert_allclose(objective(model, "focei").modes(result.theta).psi, result.psi, rtol=1e-4)
 
 
+def test_singular_block_of_three_with_a_fixed_sd():
+    rng = np.random.default_rng(3)
+    design = np.vander(TIMES, 3, increasing=True)
+    effects = rng.normal(size=(30, 2)) @ [[2, 0.5, 0.1], [0, 1, -0.3]]
+    y = effects @ design.T + rng.normal(size=(30, 4)) @ (
+        np.eye(4) - design @ np.linalg.pinv(design)
+    )
+
+    def fit(fixed):
+        population = [fixing(chi.MultivariateGaussianModel(3), fixed), chi.PooledModel()]
+        model = mixed("y = a + b * t + c * t^2", chi.GaussianErrorModel(), frame(y), population)
+        return fitted(model, "focei", np.delete([0, 0, 0, 1, 1, 1, 0, 0, 0, 1], list(fixed)))
+
+    free = fit({})
+    held = fit({3: free.theta[3]})
+    assert held.objective == pytest.approx(free.objective, abs=1e-4)
+    assert held.on_boundary == free.on_boundary != []
+
+
+def test_nothing_to_estimate():
+    population = fixing(chi.LogNormalModel(3), dict(enumerate([2, -1, 0, 0.3, 0.3, 0])))
+    result = fitted(mixed(DECAY, chi.GaussianErrorModel(), frame(Y), population), "focei", [])
+    model = decay_model(errors=chi.GaussianErrorModel())
+    expected = objective(model, "focei").values([2, -1, 0.3, 0.3, 1])
+    assert_allclose(result.by_subject, expected, atol=1e-5)
+
+
 def test_additive_error_at_zero_is_an_optimum():
     y = CURVES * (1 + np.array([0.2, -0.15, 0.05, -0.01]) * (-1) ** np.arange(20)[:, None])
     population = [chi.LogNormalModel(2), chi.PooledModel(2)]
@@ -197,7 +224,7 @@ def test_each_subject_ends_at_its_highest_mode():
     def curve(a):
         return a**3 - 3 * a + 0 * TIMES
 
-    y = np.array([[6.0], [0.5], [-0.4]]) + [0.1, -0.1, 0.05, -0.05]
+    y = np.add([[6.0], [0.5], [-0.4]], [0.1, -0.1, 0.05, -0.05])
     population = [fixing(chi.GaussianModel(), {0: 0, 1: 1.5}), chi.PooledModel()]
     model = mixed("y = a^3 - 3 * a", chi.GaussianErrorModel(), frame(y), population)
     assert estimate(model, "focei", [1.0], max_iterations=0).psi[0, 0] == pytest.approx(-1, abs=0.1)

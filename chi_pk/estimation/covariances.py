@@ -1,0 +1,105 @@
+"""Coordinates for a block's correlations in which every vector is a valid matrix, singular or not.
+
+A block reads and writes its own places in θ and in the vector v that stands for θ.
+"""
+
+import numpy as np
+
+from chi_pk.arrays import Array
+
+# Correlations shrink by this factor, so that the population models can always factorise them.
+ALMOST_ONE = 1 - 1e-12
+STEP = 1e-6
+
+
+class Block:
+    """A block whose correlations are all free. ``pairs`` has the row and column of each."""
+
+    def __init__(self, sds: list[int], correlations: list[int]):
+        self.sds, self.correlations, self.size = sds, correlations, len(sds)
+        self.pairs = np.triu_indices(self.size, 1)[::-1]
+
+    def put_v(self, theta: Array, v: Array) -> None:
+        """Fill in ``(B, P)`` v; NaN where the correlations are those of no matrix."""
+        raise NotImplementedError
+
+    def put_theta(self, v: Array, theta: Array) -> None:
+        """Fill in one θ."""
+        raise NotImplementedError
+
+    def slopes(self, v: Array) -> tuple[list[int], Array]:
+        """The places that the block changes, and ∂θ/∂v among them."""
+        raise NotImplementedError
+
+    def _unit_factors(self, theta: Array) -> Array:
+        """The correlation matrices' Cholesky factors. LAPACK would refuse a singular one."""
+        factor = np.tile(np.eye(self.size), (len(theta), 1, 1))
+        factor[:, self.pairs[0], self.pairs[1]] = theta[:, self.correlations]
+        for j in range(self.size):
+            rest = factor[:, j:, j] - (factor[:, j:, :j] * factor[:, j, None, :j]).sum(2)
+            pivot = np.where(rest[:, :1] > -1e-9, np.maximum(rest[:, :1], 1e-14), np.nan)
+            factor[:, j:, j] = rest / np.sqrt(pivot)
+        return factor
+
+
+class CholeskyBlock(Block):
+    """With the SDs free too, v holds the entries of the covariance matrix's factor, of any sign."""
+
+    def put_v(self, theta: Array, v: Array) -> None:
+        factor = self._unit_factors(theta) * theta[:, self.sds, None]
+        v[:, self.sds] = factor.diagonal(0, 1, 2)
+        v[:, self.correlations] = factor[:, self.pairs[0], self.pairs[1]]
+
+    def put_theta(self, v: Array, theta: Array) -> None:
+        theta[self.sds], unit = self._polar(v)
+        theta[self.correlations] = ALMOST_ONE * (unit @ unit.T)[self.pairs]
+
+    def slopes(self, v: Array) -> tuple[list[int], Array]:
+        sd, unit = self._polar(v)
+        places = np.diag(np.arange(self.size))
+        places[self.pairs] = others = self.size + np.arange(len(self.correlations))
+        slopes = np.zeros((others[-1] + 1, others[-1] + 1))
+        for i in range(self.size):
+            slopes[i, places[i, : i + 1]] = unit[i, : i + 1]
+        for index, *pair in zip(others, *self.pairs, strict=True):
+            for i, j in (pair, pair[::-1]):
+                across = unit[j] - (unit[i] @ unit[j]) * unit[i]
+                slopes[index, places[i, : i + 1]] = across[: i + 1] / (sd[i] or 1.0)
+        return self.sds + self.correlations, slopes
+
+    def _polar(self, v: Array) -> tuple[Array, Array]:
+        """The lengths and directions of the factor's rows."""
+        factor = np.diag(v[self.sds])
+        factor[self.pairs] = v[self.correlations]
+        sd = np.sqrt((factor * factor).sum(1))
+        return sd, np.where(sd[:, None] > 0, factor / sd[:, None], np.eye(self.size))
+
+
+class AngleBlock(Block):
+    """With an SD fixed, bounded or moved by covariates, v holds the angles of the factor's rows."""
+
+    def put_v(self, theta: Array, v: Array) -> None:
+        factor = self._unit_factors(theta)
+        beyond = np.sqrt(factor**2 @ np.tri(self.size, k=-1))
+        v[:, self.correlations] = np.arctan2(factor, beyond)[:, self.pairs[0], self.pairs[1]]
+
+    def put_theta(self, v: Array, theta: Array) -> None:
+        theta[self.correlations] = self.correlations_of(v[None, self.correlations])[0]
+
+    def slopes(self, v: Array) -> tuple[list[int], Array]:
+        angles, shifts = v[self.correlations], STEP * np.eye(len(self.correlations))
+        rise = self.correlations_of(angles + shifts) - self.correlations_of(angles - shifts)
+        return self.correlations, rise.T / (2 * STEP)
+
+    def correlations_of(self, angles: Array) -> Array:
+        """``(B, m)`` to ``(B, m)``."""
+        factor = self.factors_of(angles)
+        return ALMOST_ONE * (factor @ factor.mT)[:, self.pairs[0], self.pairs[1]]
+
+    def factors_of(self, angles: Array) -> Array:
+        """Each entry is its angle's sine, times the cosines of those before it in its row."""
+        full = np.tile(np.pi / 2 * np.eye(self.size), (len(angles), 1, 1))
+        full[:, self.pairs[0], self.pairs[1]] = angles
+        factor = np.sin(full)
+        factor[..., 1:] *= np.cumprod(np.cos(full[..., :-1]), 2)
+        return factor
