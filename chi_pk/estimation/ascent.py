@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array
-from chi_pk.estimation.complete_data import squares
+from chi_pk.estimation.complete_data import CompleteData, by_subject, squares
 
-LONGEST_STEP = 3.0
+FIRST_RADIUS = 3.0
 NOISE = 1e-7  # A value may fall by this much through the solver's error alone.
 
 
@@ -32,14 +32,14 @@ def ascend(
     n_ids, d = u.shape
     inverse = np.tile(np.eye(d), (n_ids, 1, 1)) if inverse is None else inverse
     values, gradient = function(u)
-    share = np.ones(n_ids)
+    radius = np.full(n_ids, FIRST_RADIUS)
     for call in range(max_calls):
         direction = (inverse @ gradient[..., None])[..., 0]
         remaining = (direction * gradient).sum(1) / 2
-        going = (remaining > tolerance) & (share > 1e-8) & np.isfinite(values)
+        going = (remaining > tolerance) & (radius > 1e-7) & np.isfinite(values)
         if call == max_calls - 1 or not going.any():
             break
-        length = going * share / np.maximum(np.sqrt(squares(direction)) / LONGEST_STEP, 1)
+        length = going / np.maximum(np.sqrt(squares(direction)) / radius, 1)
         step = length[:, None] * direction
         new_values, new_gradient = function(u + step)
         better = going & (new_values > values + 2e-4 * length * remaining - NOISE)
@@ -51,7 +51,25 @@ def ascend(
         half = weight * ((1 + weight * (change * seen).sum(1, keepdims=True)) / 2 * step - seen)
         update = np.nan_to_num(half)[..., None] * step[:, None]
         inverse = inverse + update + update.mT
-        share = np.where(better, np.minimum(4 * share, 1), np.where(going, share / 4, share))
+        taken = np.sqrt(squares(step))
+        radius = np.where(going & ~better, taken / 4, np.maximum(radius, 2.5 * taken))
         u, values = np.where(better[:, None], u + step, u), np.where(better, new_values, values)
         gradient = np.where(better[:, None], new_gradient, gradient)
     return Ascent(u, inverse, values, np.where(np.isfinite(values), remaining, np.inf))
+
+
+def modes_from(
+    data: CompleteData, theta: Array, starts: Array, root: Array, tolerance: float
+) -> tuple[Array, Array]:
+    """The conditional modes uphill of these draws, and the joint density there."""
+
+    def place(u: Array) -> Array:
+        return starts + by_subject(root, u.reshape(starts.shape))
+
+    def density(u: Array) -> tuple[Array, Array]:
+        draws = data.draws(theta, place(u))[0]
+        return draws.values.ravel(), by_subject(root.mT, draws.d_z).reshape(u.shape)
+
+    origin = np.zeros(starts.shape).reshape(-1, starts.shape[2])
+    found = ascend(density, origin, None, tolerance, 15 + 3 * round(-np.log10(tolerance)))
+    return place(found.u), found.values.reshape(starts.shape[:2])

@@ -3,9 +3,9 @@
 import numpy as np
 
 from chi_pk.arrays import Array
-from chi_pk.estimation.ascent import ascend
+from chi_pk.estimation.ascent import modes_from
 from chi_pk.estimation.boundary import on_boundary
-from chi_pk.estimation.complete_data import CompleteData, by_subject
+from chi_pk.estimation.complete_data import CompleteData
 from chi_pk.estimation.importance import Gaussians, marginal_likelihood
 from chi_pk.estimation.result import Estimate
 
@@ -29,14 +29,7 @@ def concluded(
     coordinates = data.coordinates
     theta = data.start if x is coordinates.start else coordinates.to_theta(x)
     marginal = marginal_likelihood(data, theta, guess, rng, 1 if interrupted else n_importance)
-    start, root = marginal.best[None], marginal.fitted.root
-
-    def density(u: Array) -> tuple[Array, Array]:
-        draws = data.draws(theta, start + by_subject(root, u[None]))[0]
-        return draws.values[0], by_subject(root.mT, draws.d_z)[0]
-
-    modes = ascend(density, np.zeros(start.shape[1:]), None, 1e-11, 60)
-    z = (start + by_subject(root, modes.u[None]))[0]
+    z = modes_from(data, theta, marginal.best[None], marginal.fitted.root, 1e-11)[0][0]
     result = Estimate(theta, z, data.model.psi(theta, z), marginal.by_subject, False, message)
     result.interrupted, result.monte_carlo_error = interrupted, marginal.error
     if not np.isfinite(result.objective):

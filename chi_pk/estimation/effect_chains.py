@@ -5,7 +5,7 @@ import numpy as np
 from chi_pk.arrays import Array, Mask
 from chi_pk.estimation.complete_data import CompleteData, Draws, by_subject, squares
 
-TARGET_ACCEPTANCE = 0.6
+TARGET_ACCEPTANCE = 0.5
 POPULATION_SHARE = 0.3  # of proposals; they let a chain change its mode
 LONGEST_DRIFT = 3.0  # in population SDs
 N_STARTS = 12

@@ -22,6 +22,8 @@ N_EXPLORING = 8  # iterations at least
 MOST_EXPLORING = 80
 PATIENCE = 100  # iterations, until which less than the tolerance is asked for
 MOST_MOMENTUM = 0.8
+EXPLORING_JITTER, JITTER = 0.5, 0.2  # the most noise in a step, in standard errors
+DECAY = 20  # iterations
 WINDOW = 10  # The fewest iterates in the mean; convergence is tested half as often.
 
 
@@ -53,6 +55,8 @@ def estimate(
     for _ in range(N_WARMING if limit else 3 * N_WARMING):
         state.simulate(1, climbing=True)
         state.relearn(0.7)
+    if not limit:
+        state.change_modes()
     monitor.record(theta, state.rough_objective())
 
     information, message, interrupted = None, "Evaluated at the start, without a search.", False
@@ -84,9 +88,10 @@ def _iterate(
         if exploring:
             calm = calm + 1 if slope < 2 * noise + 0.1 else 0
             exploring = iteration < N_EXPLORING or (calm < 3 and iteration < MOST_EXPLORING)
-            state.maximise(
-                score, min(1, 0.5 / max(noise, 1e-9)), 0.5, momentum * (iteration > N_EXPLORING)
-            )
+            momentum *= iteration > N_EXPLORING
+            state.maximise(score, EXPLORING_JITTER / max(noise, EXPLORING_JITTER), 0.5, momentum)
+            if not exploring and state.change_modes():
+                exploring, calm = True, 0
             continue
 
         trail.append((state.x, score, state.draws.d_z[..., state.working.columns]))
@@ -99,16 +104,19 @@ def _iterate(
             slope, error = _errors(state, mean)
             # Precision that comes cheaply is taken.
             goal = tolerance * min(1, 0.25 + 0.75 * (iteration / PATIENCE) ** 2)
-            if (converged := error < goal and slope < max(error, goal / 2)) or iteration == limit:
+            converged = error < goal and slope < max(error, goal / 2)
+            if converged and len(trail) > 2 * WINDOW and state.change_modes():
+                trail.clear()
+                continue
+            if converged or iteration == limit:
                 middle, ends = np.median(xs, 0), [state.coordinates.lower, state.coordinates.upper]
                 state.x = np.where((middle == ends).any(0), middle, np.mean(xs, 0))
                 if converged:
                     message = "The mean score vanishes, within its Monte Carlo error."
                     return 2 * mean.information.diagonal(), message
                 break
-        state.maximise(
-            score, min(1, 0.3 / max(noise, 1e-9)) * (1 + len(trail) / 20) ** -0.5, 0.85, momentum
-        )
+        gain = JITTER / max(noise, JITTER) / np.sqrt(1 + len(trail) / DECAY)
+        state.maximise(score, gain, 0.85, momentum)
     return None, (
         f"Stopped at the limit of {limit} iterations, before the mean score had settled at 0. "
         "Raise max_iterations or n_chains."

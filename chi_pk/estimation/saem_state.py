@@ -3,6 +3,7 @@
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.estimation.ascent import modes_from
 from chi_pk.estimation.complete_data import CompleteData
 from chi_pk.estimation.effect_chains import Sampler, first_draws, without_stragglers
 from chi_pk.estimation.importance import Gaussians, log_mean
@@ -11,7 +12,9 @@ from chi_pk.estimation.working_model import Frame, Score, WorkingModel
 N_INFORMING = 4  # chains that give the curvature in one iteration; they take turns
 LONGEST_STEP = 0.7  # of the reach, in any coordinate
 N_TRIALS = 4
-STEADYING = 3.0
+N_OTHER_STARTS = 3
+MOST_CHANGES = 4  # of modes: chains that keep leaving the highest one have found a wider one
+STEADYING = 1.0  # standard errors of the score, added to the information along each axis
 DAMPINGS = np.append(0, np.logspace(-5, 8, 53))
 
 
@@ -19,7 +22,8 @@ class State:
     """θ, and chains of effects that follow their conditional distribution given it."""
 
     def __init__(self, data: CompleteData, n_chains: int, rng: np.random.Generator):
-        self.data, self.coordinates = data, data.coordinates
+        self.data, self.coordinates, self._rng = data, data.coordinates, rng
+        self._n_changes = 0
         self.x, self.theta = self.coordinates.start, data.start
         theta = self.theta
         self.working, self._sampler = WorkingModel(data), Sampler(data, rng)
@@ -40,6 +44,25 @@ class State:
         some = self._next_turn()
         information = self.data.draws_and_information(self.theta, self.draws.z[some], slice(None))
         self.working.learn(self.draws.psi[some], information[1](), weight)
+
+    def change_modes(self) -> bool:
+        """Move chains that are caught below a higher mode to it, and say whether any were."""
+        if self._n_changes == MOST_CHANGES:
+            return False
+        flat, draws = self.data.flat, self.draws
+        starts = flat.sample(np.tile(self.theta, (1 + N_OTHER_STARTS, 1)), self._rng).bottom
+        subjects = np.arange(flat.n_ids)
+        starts[0] = draws.z[draws.values.argmax(0), subjects]
+        starts[1][:, flat.gaussian_columns] = 0
+        modes, values = modes_from(self.data, self.theta, starts, self.root, 1e-2)
+        caught = values.max(0) > values[0] + 1
+        if caught.any():
+            self._n_changes += 1
+            z = np.where(caught[:, None], modes[values.argmax(0), subjects], draws.z)
+            self.draws = self.data.draws(self.theta, z)[0]
+            self.relearn(1.0)
+            self.simulate(3, climbing=False)
+        return bool(caught.any())
 
     def guess(self) -> Gaussians:
         """Each subject's conditional distribution, roughly."""

@@ -153,7 +153,8 @@ def test_covariates_bounds_and_priors_give_the_exact_methods_answer(method):
     priors = {name: chi.priors.Normal(0.5, 5) for name in problem.get_parameter_names()}
     problem.set_log_prior(priors | {"Std. b": chi.priors.LogNormal(-2, 0.2)})
     options = {"initial": START, "bounds": {"b": (None, 1.8)}, "use_prior": True}
-    fit, exact = problem.fit(method, seed=1, **options), problem.fit("focei", **options)
+    precise = {"tolerance": 0.02} if method == "saem" else {}
+    fit, exact = problem.fit(method, seed=1, **options, **precise), problem.fit("focei", **options)
     assert fit.converged
     assert fit.typical_values["b"] == 1.8
     assert_allclose(fit.estimates, exact.estimates, rtol=0.02)
@@ -199,6 +200,19 @@ def test_a_change_point_is_fitted_by_saem_and_refused_by_vem():
     assert_at_maximum(fit, log_likelihood, names, error=0.1)
     with pytest.warns(chi.ConvergenceWarning, match='Use "saem"'):
         assert not problem.fit("vem", start, {"b": 4}, seed=1, max_iterations=5).converged
+
+
+def test_saem_frees_subjects_from_the_mirror_image_of_their_absorption():
+    rng, times = np.random.default_rng(7), np.array([0.25, 0.5, 1, 2, 4, 8, 12, 24])
+    ka, k, v = np.array([1.5, 0.1, 0.1])[:, None, None] * rng.lognormal(0, 0.2, (3, 12, 1))
+    y = ka / (ka - k) / v * (np.exp(-k * times) - np.exp(-ka * times)) + rng.normal(0, 0.2, (12, 8))
+    equation = "y = ka / (ka - k) / v * (exp(-k * t) - exp(-ka * t))"
+    population = {name: chi.LogNormalModel() for name in ("ka", "k", "v")}
+    problem = problem_of(equation, y, population, None, times)
+    start, omega = {"ka": 0.6, "k": 0.3, "v": 0.04, "Sigma": 0.1}, dict.fromkeys(population, 1)
+    best = problem.fit("agq", {"ka": 1.5, "k": 0.1, "v": 0.1, "Sigma": 0.2})
+    for seed in range(3):
+        assert problem.fit("saem", start, omega, seed=seed).ofv == pytest.approx(best.ofv, abs=0.15)
 
 
 class Decay(chi.MechanisticModel):
