@@ -10,40 +10,52 @@ from chi_pk.arrays import Array
 from chi_pk.estimation.quadratic import Landscape, Point, Quadratic
 
 RESOLUTION = 0.1  # in -2 log L: smaller gains mean nothing beside the jumps
-POLLED = (0.3, -0.3, 0.05, -0.05)  # standard errors
+POLLED, DOWNHILL = (0.2, -0.2), (0.9, 0.4, 0.15, 0.05)  # standard errors
+MAX_ROUNDS, VERIFIED = 20, 2
 NEIGHBOURHOOD = 1.0  # standard errors
 BALANCED = 0.25  # in -2 log L: the most that the shortest mixed gradient may promise
 
 
 def poll(landscape: Landscape, point: Point, visited: list[Point]) -> tuple[Point | None, bool]:
-    """A clearly better point along some axis, if any; and whether the gradients nearby balance.
+    """A clearly better point nearby, if any; and whether the gradients around the point balance.
 
-    They do if some average of them is short, in standard errors. That is the test of gradient
-    sampling: Burke, Lewis and Overton (2005), SIAM J Optim 15:751-779.
+    They do if some average of them is short, in standard errors. If not, the shortest shows the way
+    down. That is gradient sampling: Burke, Lewis and Overton (2005), SIAM J Optim 15:751-779.
     """
     model = Quadratic(landscape, point, landscape.expected_hessian(point))
-    axes = np.diag(np.minimum(model.errors, model.scale))
-    shifts = np.concatenate([size * axes for size in POLLED])
-    xs = np.clip(point.x + shifts, landscape.lower, landscape.upper)
-    values, gradients = landscape.around(xs, point)
-    if values.min() < point.value - RESOLUTION:
-        better = landscape.verified(landscape.at(xs[values.argmin()], point))
-        if better.value < point.value - RESOLUTION:
-            return better, False
-        visited = [*visited, better]
+    # To and from units of standard errors. The 1 keeps a flat direction within its reach.
+    sizes, axes = np.sqrt(0.5 * np.abs(model.values) + 1), np.eye(len(point.x))
+    to_x = (model.vectors / sizes).T @ (axes * model.scale)[model.free]
+    from_x = (axes / model.scale)[:, model.free] @ model.vectors * sizes
 
-    points = [point, *visited, *map(Point, xs, values, gradients, xs)]
-    xs, values, gradients = (np.array([p[i] for p in points if p.value < np.inf]) for i in range(3))
-    # To units of standard errors. The 1 keeps a direction without information within its reach.
-    sizes = np.sqrt(0.5 * np.abs(model.values) + 1)
-    offsets = ((xs - point.x) / model.scale)[:, model.free] @ model.vectors * sizes
-    gradients = (gradients * model.scale)[:, model.free] @ model.vectors / sizes
-    squares = (offsets * offsets).sum(1)
-    # A jump on the way to a point counts as a slope.
-    jumps = values - point.value - (gradients * offsets).sum(1)
-    gradients += np.where(jumps > RESOLUTION, jumps / (squares + 1e-12), 0)[:, None] * offsets
-    shortest = _shortest_average(gradients[squares < NEIGHBOURHOOD**2])
-    return None, bool(0.25 * shortest @ shortest < BALANCED)
+    shifts = np.concatenate(
+        [size * axes * np.minimum(model.errors, model.scale) for size in POLLED]
+    )
+    known = [point, *visited]
+    for _ in range(MAX_ROUNDS):
+        xs = np.clip(point.x + shifts, landscape.lower, landscape.upper)
+        values, gradients = landscape.around(xs, point)
+        known += map(Point, xs, values, gradients, xs)
+        for best in np.argsort(values)[:VERIFIED]:
+            if values[best] < point.value - RESOLUTION:
+                known.append(better := landscape.verified(landscape.at(xs[best], point)))
+                if better.value < point.value - RESOLUTION:
+                    return better, False
+
+        xs, values, gradients = (
+            np.array([other[part] for other in known if other.value < np.inf]) for part in range(3)
+        )
+        offsets, gradients = (xs - point.x) @ from_x, gradients @ to_x.T
+        squares = (offsets * offsets).sum(1)
+        # A jump on the way to a point counts as a slope.
+        jumps = values - point.value - (gradients * offsets).sum(1)
+        gradients += np.where(jumps > RESOLUTION, jumps / (squares + 1e-12), 0)[:, None] * offsets
+        shortest = _shortest_average(gradients[squares < NEIGHBOURHOOD**2])
+        length = float(np.linalg.norm(shortest))
+        if length**2 / 4 < BALANCED:
+            return None, True
+        shifts = np.outer(DOWNHILL, -shortest @ to_x / length)
+    return None, False
 
 
 def _shortest_average(vectors: Array) -> Array:

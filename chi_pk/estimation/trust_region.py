@@ -26,8 +26,8 @@ SMOOTH_END = True, "The gradient vanishes."
 NOISY_END = True, "The gradient vanishes, within the solver's noise."
 ROUGH_END = (
     True,
-    f"The gradients on all sides balance. The objective jumps here, as subjects' modes vanish or "
-    f"cross kinks, so its minimum is known only to about {RESOLUTION}.",
+    f"The gradients on all sides balance, and no point nearby is lower by {RESOLUTION}. The "
+    "objective jumps here, as subjects' modes vanish or cross kinks, so it may have other minima.",
 )
 STUCK = False, "No step lowers the objective, though its gradient does not vanish."
 
