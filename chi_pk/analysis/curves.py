@@ -108,6 +108,11 @@ class Curves:
         values, _, failure = self._variables.simulator(sampled)(psi[None, active])
         if failure is not None:
             raise SimulationError(failure())
+        for i in np.flatnonzero(~np.isfinite(values[0]))[:1]:
+            raise SimulationError(
+                f"{self._variables.names[self._output]} is {values[0, i]} for subject "
+                f"{part.ids[owners[i]]} at time {times[i]:g}."
+            )
         return values[0]
 
 

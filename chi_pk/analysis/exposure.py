@@ -18,6 +18,7 @@ TOLERANCE = 1e-6  # for a polynomial's last coefficients, relative to its values
 FLOOR = 1e-4  # Values below this share of a curve's largest are held to the same absolute error.
 PIECES, MAX_DEPTH = 4, 12
 FIRST_CELLS = 8  # in a window
+MAX_CELLS = 100_000  # for one curve, beyond those that its doses need
 MARGIN = 1e-11  # Cells stop this share short of a dose, so that no sample is tied with it.
 
 _NODES = -np.cos(np.linspace(0, np.pi, 9))
@@ -26,7 +27,7 @@ _SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))  # values
 _WEIGHTS = chebyshev.chebval(1, chebyshev.chebint(_SERIES, lbnd=-1)) / 2
 _SLOPES = chebyshev.chebval(_NODES, chebyshev.chebder(_SERIES))
 _TO_FINE = chebyshev.chebval(_FINE, _SERIES)
-_FINE_AT_ONCE = 1024  # cells
+_FINE_AT_ONCE, _CUT_AT_ONCE = 256, 8192  # cells
 
 
 class Cells(NamedTuple):
@@ -138,7 +139,16 @@ def _followed(
 ) -> dict[str, Array]:
     n_rows = cells.rows[-1] + 1
     tally, auc, scale = _Tally(n_rows, levels), np.zeros(n_rows), np.zeros(n_rows)
-    for depth in range(MAX_DEPTH + 1):
+    allowance = MAX_CELLS + 4 * PIECES * MAX_DEPTH * np.bincount(cells.rows)
+    pending = [(cells, 0)]
+    while pending:
+        cells, depth = pending.pop()
+        allowance -= np.bincount(cells.rows, minlength=n_rows)
+        if allowance.min() < 0:
+            raise ValueError(
+                "A curve is too rough to follow. Choose a shorter window, or if the roughness is "
+                "the solver's noise, a tighter tolerance."
+            )
         # Rounding must not put a cell's end after the next one's start.
         times = cells.times(_NODES)
         same = cells.rows[1:] == cells.rows[:-1]
@@ -162,9 +172,10 @@ def _followed(
         chosen = np.flatnonzero(eventful)
         for some in np.split(chosen, range(_FINE_AT_ONCE, len(chosen), _FINE_AT_ONCE)):
             tally.add(cells.chosen(some), _FINE, values[some] @ _TO_FINE)
-        if done.all():
-            break
-        cells = cells.chosen(~done).cut(np.full(np.count_nonzero(~done), PIECES))
+        rough = np.flatnonzero(~done)
+        for first in range(0, len(rough), _CUT_AT_ONCE):
+            some = rough[first : first + _CUT_AT_ONCE]
+            pending.append((cells.chosen(some).cut(np.full(len(some), PIECES)), depth + 1))
     names = ("peak", "peak_time", "minimum", "time_above")
     return {"auc": auc} | {name: getattr(tally, name) for name in names}
 

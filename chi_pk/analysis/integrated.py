@@ -50,7 +50,7 @@ class IntegratedLikelihoods:
         self._coefficients = np.tensordot(self._basis.T, own, 1)
         residuals = own - np.tensordot(self._basis, self._coefficients, 1)
         try:
-            self._root = WIDTH * np.linalg.cholesky(products(residuals, residuals) / n_draws)
+            self._root: Array = WIDTH * np.linalg.cholesky(products(residuals, residuals) / n_draws)
         except np.linalg.LinAlgError:
             raise ValueError("A subject's draws do not vary, so the chains are stuck.") from None
         self._inverse = np.linalg.inv(self._root)
@@ -58,8 +58,8 @@ class IntegratedLikelihoods:
         self.n_points = min(max(USUAL_ROWS // (n_draws * n_subjects), FEWEST_POINTS), MOST_POINTS)
 
     @np.errstate(all="ignore")
-    def values(self, draws: slice) -> Array:
-        """``(n_draws, n_subjects)``: ln p(y | θ)."""
+    def values(self, draws: slice) -> tuple[Array, Array]:
+        """ln p(y | θ), ``(n_draws, n_subjects)``: so that 1 / p is unbiased, and so that p is."""
         own, rng = self._own[draws], self._rng
         theta = np.tile(self._theta[draws], (self.n_points, 1))
         centres = np.tensordot(self._basis[draws], self._coefficients, 1)
@@ -74,4 +74,5 @@ class IntegratedLikelihoods:
         near = -squares(by_subject(self._inverse, points - centres)) / 2 - self._log_scale
         proposal = np.logaddexp(near + np.log1p(-FROM_POPULATION), prior + np.log(FROM_POPULATION))
         ratios = np.fmax(self._subjects.values(population.psi) + prior - proposal, -np.inf)
-        return log_mean(ratios.reshape(self.n_points, *own.shape[:2]))
+        ratios = ratios.reshape(self.n_points, *own.shape[:2])
+        return log_mean(ratios), log_mean(ratios[1:])

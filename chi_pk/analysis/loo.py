@@ -36,15 +36,21 @@ class Loo:
     observations: pd.DataFrame
 
     @classmethod
-    def of(cls, log_likelihoods: Array, r_eff: float, by: str, data: pd.DataFrame) -> "Loo":
-        """From ``(n_draws, n_points)`` log-likelihoods, with points in the order of ``data``."""
+    def of(
+        cls, log_likelihoods: Array, fitted: Array, r_eff: float, by: str, data: pd.DataFrame
+    ) -> "Loo":
+        """From ``(n_draws, n_points)`` log-likelihoods, with points in the order of ``data``.
+
+        ``fitted`` is the same, or another estimate of it, and serves ``p_loo``.
+        """
         n_draws, n_points = log_likelihoods.shape
         results, step = np.empty((n_points, len(_RESULTS))), 1 + _VALUES_AT_ONCE // n_draws
         for first in range(0, n_points, step):
             own = log_likelihoods[:, first : first + step]
             log_weights, k = psis(-own, r_eff)
             elpd = log_mean(log_weights + own) + np.log(n_draws)
-            results[first : first + step] = np.column_stack([elpd, log_mean(own) - elpd, k])
+            p_loo = log_mean(fitted[:, first : first + step]) - elpd
+            results[first : first + step] = np.column_stack([elpd, p_loo, k])
         points = data if by == "observation" else data[["ID"]].drop_duplicates(ignore_index=True)
         pointwise = points.assign(**dict(zip(_RESULTS, results.T, strict=True)))
         return cls(pointwise, by, reliable_k(n_draws), data)

@@ -25,14 +25,14 @@ def loo(posterior: Posterior, by: str, rng: np.random.Generator) -> Loo:
     subjects = _fitted_subjects(posterior)
     data, order = _observations(posterior)
     if by == "observation":
-        values = _by_observation(subjects, order)
+        values = fitted = _by_observation(subjects, order)
     else:
         positions = pd.Index(posterior.fitted.ids).get_indexer(data["ID"].unique())
-        values = _by_subject(subjects, rng)[:, positions]
+        values, fitted = _by_subject(subjects, rng)[..., positions]
     with np.errstate(all="ignore"):
         sizes = ess_bulk(posterior.theta.T[:100].reshape(-1, *posterior.shape))
     sizes = sizes[np.isfinite(sizes)]
-    result = Loo.of(values, sizes.mean() / len(values) if len(sizes) else 1.0, by, data)
+    result = Loo.of(values, fitted, sizes.mean() / len(values) if len(sizes) else 1.0, by, data)
     if result.warning:
         warnings.warn(result.warning, ConvergenceWarning, stacklevel=3)
     return result
@@ -49,9 +49,9 @@ def to_arviz(posterior: xr.Dataset, problem: "Problem | None" = None) -> Any:
     if not isinstance(posterior, xr.Dataset) or not {"chain", "draw"} <= set(posterior.dims):
         raise ValueError("to_arviz takes the xarray.Dataset that sampling returns.")
     names = [str(name) for name, own in posterior.coords.items() if own.ndim == 2]
-    draws = posterior.drop_vars(names).transpose("chain", "draw", ...)
-    groups = {"prior" if posterior.attrs.get("sampler") == "prior" else "posterior": draws}
     coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
+    draws = posterior.drop_vars(names).assign_coords(coords).transpose("chain", "draw", ...)
+    groups = {"prior" if posterior.attrs.get("sampler") == "prior" else "posterior": draws}
     if names:
         statistics = {n.removeprefix("sampler "): posterior[n].variable for n in names}
         groups["sample_stats"] = xr.Dataset(statistics, coords).transpose("chain", "draw")
@@ -111,6 +111,7 @@ def _by_observation(subjects: DrawnSubjects, order: Any) -> Array:
 
 
 def _by_subject(subjects: DrawnSubjects, rng: np.random.Generator) -> Array:
+    """``(2, n_draws, n_subjects)``: both estimates of ``IntegratedLikelihoods.values``."""
     posterior, flat = subjects.posterior, subjects.binding.flat
     likelihoods = subjects.binding.subjects
     if flat.plan.of("heterogeneous"):
@@ -118,14 +119,14 @@ def _by_subject(subjects: DrawnSubjects, rng: np.random.Generator) -> Array:
             "A heterogeneous parameter has no distribution from which to predict a subject that is "
             "left out. Use by='observation'."
         )
-    values = np.empty((len(posterior.theta), flat.n_ids))
+    values = np.empty((2, len(posterior.theta), flat.n_ids))
     size = max(subjects.size, likelihoods.schedule.n_samples)
     for draws in posterior.blocks(size, "Scoring"):
-        values[draws] = _checked(likelihoods.values(subjects.psi(draws, rng)), subjects, draws)
+        values[:, draws] = _checked(likelihoods.values(subjects.psi(draws, rng)), subjects, draws)
     if flat.n_hierarchical_dim:
         integrated = IntegratedLikelihoods(likelihoods, flat, posterior.theta, subjects.own, rng)
         for draws in posterior.blocks(size * integrated.n_points, "Integrating"):
-            values[draws] = integrated.values(draws)
+            values[:, draws] = integrated.values(draws)
     return values
 
 

@@ -137,8 +137,8 @@ class Study:
         }
 
     def _records(self, model: Any) -> Schedule:
-        modelled = model._modelled_infusions()
-        return self.table.schedule(*model._dose_targets(), _columns(model), modelled=modelled)
+        (states, default), modelled = model._dose_targets(), model._modelled_infusions()
+        return self.table.schedule(states, default, _columns(model), modelled=modelled)
 
     def _completed(self, schedule: Schedule, model: Any) -> Schedule:
         """The table's schedule with what no column holds: occasions, and the model's own doses."""

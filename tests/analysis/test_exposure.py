@@ -100,6 +100,16 @@ def test_every_draw_and_subject_has_its_own_curve_and_window():
     assert not found["time_above"].sel(level=20).any()
 
 
+def test_a_curve_may_oscillate_but_not_without_end_and_must_be_finite():
+    problem = problem_of(data=table(ids=(1,)), equations="dot(x) = -x\nconc = (1 + sin(w * t)) / V")
+    found = measures(problem, {"w": 2 * np.pi, "V": 1.0}, None, (0, 300), above=1.5)
+    assert [found["auc"], found["time_above"], found["peak"]] == pytest.approx([300, 100, 2], 1e-5)
+    with pytest.raises(ValueError, match="too rough"):
+        measures(problem, {"w": 1e9, "V": 1.0}, None, (0, 300))
+    with pytest.raises(chi.SimulationError, match="conc is inf for subject 1"):
+        measures(problem, {"w": 1.0, "V": 0.0}, None, (0, 300))
+
+
 def test_a_rising_curve_has_no_half_life():
     infusion = chi.Regimen().dose(100, duration=10)
     assert np.isnan(measures(problem_of(), {"k": 0.2, "V": 10.0}, infusion, (0, 5))["half_life"])

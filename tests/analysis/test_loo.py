@@ -23,10 +23,8 @@ def covariance(omega):
 
 def log_densities(y, kept):
     """Of some observations, under each omega."""
-    pairs = np.ix_(kept, kept)
-    return np.array(
-        [stats.multivariate_normal.logpdf(y[kept], cov=covariance(o)[pairs]) for o in OMEGAS]
-    )
+    matrices, y = np.array([covariance(omega) for omega in OMEGAS])[:, kept][..., kept], y[kept]
+    return -(np.linalg.solve(matrices, y) @ y + np.linalg.slogdet(2 * np.pi * matrices)[1]) / 2
 
 
 def held_out(y, groups):

@@ -141,10 +141,10 @@ def test_a_python_model_with_long_format_data_and_one_subjects_posterior():
 
 
 def test_a_failed_solve_names_its_draw():
-    volumes = np.full((2, 50), 10.0)
-    volumes[1, 7] = 0
+    k = np.full((2, 50), 0.2)
+    k[1, 7] = -1e4
     with pytest.raises(chi.SimulationError, match=r"subject 1.*chain 1, draw 7"):
-        problem_of().generate(draws(SHARED | {"V": volumes}))
+        problem_of().generate(draws(SHARED | {"k": k}))
 
 
 @pytest.mark.parametrize(
