@@ -61,7 +61,7 @@ class CholeskyBlock(Block):
         slopes = np.zeros((others[-1] + 1, others[-1] + 1))
         for i in range(self.size):
             slopes[i, places[i, : i + 1]] = unit[i, : i + 1]
-        for index, *pair in zip(others, *self.pairs, strict=True):
+        for index, pair in zip(others, np.transpose(self.pairs).tolist(), strict=True):
             for i, j in (pair, pair[::-1]):
                 across = unit[j] - (unit[i] @ unit[j]) * unit[i]
                 slopes[index, places[i, : i + 1]] = across[: i + 1] / (sd[i] or 1.0)
