@@ -106,11 +106,16 @@ class SubjectLikelihoods:
     def values_and_gradients(self, psi: Array) -> tuple[Array, Array]:
         """``(n_batch, n_subjects)``, and the gradients in the shape of ``psi``."""
         wrt = self.submodels.wrt
-        f, sensitivities, _ = self.simulate(psi, wrt)
-        parts = np.empty((1 + len(self.names), *f.shape))
+        simulator = self._simulator or self._build_simulator()
+        in_reverse = simulator.prefers_reverse and self._layout.steps is None
+        f, sensitivities, _ = self.simulate(psi, () if in_reverse else wrt)
+        parts = (np.zeros if in_reverse else np.empty)((1 + len(self.names), *f.shape))
         d_f = self._differentiate(f, psi, parts)
-        np.multiply(sensitivities, d_f, out=parts[1 : 1 + len(wrt)])
+        if not in_reverse:
+            np.multiply(sensitivities, d_f, out=parts[1 : 1 + len(wrt)])
         totals = self.totals(parts)
+        if in_reverse:
+            totals[1 : 1 + len(wrt)] = simulator.pull_back(psi, d_f, self._rows).transpose(2, 0, 1)
         if not math.isfinite(np.add.reduce(totals, axis=None)):
             failed = ~np.isfinite(totals).all(axis=0)
             totals[:, failed] = 0.0

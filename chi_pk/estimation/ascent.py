@@ -67,7 +67,7 @@ def modes_from(
         return starts + by_subject(root, u.reshape(starts.shape))
 
     def density(u: Array) -> tuple[Array, Array]:
-        draws = data.draws(theta, place(u))[0]
+        draws = data.draws_in_effects(theta, place(u))
         return draws.values.ravel(), by_subject(root.mT, draws.d_z).reshape(u.shape)
 
     origin = np.zeros(starts.shape).reshape(-1, starts.shape[2])

@@ -52,6 +52,8 @@ class CompleteData:
         self._wrt = submodels.wrt
         self.has_sensitivities = not self._wrt or submodels.mechanistic._is_differentiable()
         self.is_compiled = hasattr(submodels.mechanistic, "_description")
+        self._varying = tuple(dim for dim in self._wrt if dim in self.flat.hierarchical_dims)
+        self.has_many_pooled = self.is_compiled and len(self._wrt) > 2 * len(self._varying) + 2
         self._positive = submodels.lower_bounds()[len(self._wrt) :] == 0
 
     def reach(self, x: Array) -> Array:
@@ -84,6 +86,17 @@ class CompleteData:
         else:
             likelihood, d_psi = self._score(population.psi, *self._predict(population.psi))
         return self._draws(population, z, likelihood, d_psi)
+
+    def draws_in_effects(self, theta: Array, z: Array) -> Draws:
+        """The scored draws, where only the gradient in z is needed. ``d_psi`` may be partial."""
+        if not self.has_many_pooled:
+            return self.draws(theta, z)[0]
+        population, wrt = self.population(theta, z), self._varying
+        f, slopes, _ = self.subjects.simulate(population.psi, wrt)
+        likelihood, partial = self._score(population.psi, f, slopes)
+        d_psi = np.zeros(population.psi.shape)
+        d_psi[..., [*wrt, *range(len(self._wrt), self.flat.n_dim)]] = partial
+        return self._draws(population, z, likelihood, d_psi)[0]
 
     def draws_and_information(
         self, theta: Array, z: Array, some: slice

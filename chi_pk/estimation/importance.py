@@ -105,7 +105,7 @@ def _block(
     z = np.concatenate([own, centre + spread * far])
 
     distance, volume = (
-        squares(by_subject(np.linalg.inv(root), z - mean)),
+        squares(by_subject(np.linalg.inv(root).astype(float), z - mean)),
         np.linalg.slogdet(root)[1],
     )
     parts = [-distance / (2 * width**2) - volume - k * np.log(width) for width in WIDTHS]

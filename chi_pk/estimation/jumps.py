@@ -23,10 +23,10 @@ def jumps_of(data: CompleteData, theta: Array, z: Array, columns: list[int]) -> 
     first = np.tile(z[:n], (len(columns), 1, 1))
     moved = np.repeat(np.eye(z.shape[2], dtype=bool)[columns], n, 0)[:, None]
     second = np.where(moved, np.tile(z[-n:], (len(columns), 1, 1)), first)
-    left, right = (data.draws(theta, end)[0] for end in (first, 2 * second - first))
+    left, right = (data.draws_in_effects(theta, end) for end in (first, 2 * second - first))
     typical = left.values.max(0)
     for _ in range(N_HALVINGS):
-        middle = data.draws(theta, (left.z + right.z) / 2)[0]
+        middle = data.draws_in_effects(theta, (left.z + right.z) / 2)
         in_left = _unexplained(left, middle) > _unexplained(middle, right)
         left, right = left.where(in_left, middle), middle.where(in_left, right)
     matters = np.maximum(left.values, right.values) > typical - 5

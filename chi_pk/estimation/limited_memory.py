@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from chi_pk.arrays import Array
-from chi_pk.estimation.trust_region import NOISY_END, SMOOTH_END, STUCK, Outcome
 from chi_pk.estimation.quadratic import Point
+from chi_pk.estimation.trust_region import NOISY_END, SMOOTH_END, STUCK, Outcome
 
 MEMORY = 30
 N_TRIALS = 12

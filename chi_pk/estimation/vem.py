@@ -18,8 +18,8 @@ from chi_pk.estimation.effect_chains import first_draws
 from chi_pk.estimation.importance import Gaussians, normal_points
 from chi_pk.estimation.jumps import jumps_of
 from chi_pk.estimation.mixed_model import MixedModel
-from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.estimation.quadratic import Point
+from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.estimation.trust_region import MANY
 from chi_pk.estimation.working_model import WorkingModel
 
@@ -59,19 +59,18 @@ class Bound:
         """An E step, from that of a point nearby."""
         data, coordinates = self._data, self._data.coordinates
         theta, signs = coordinates.to_theta(x), self.signs(x)
-        k, latest = len(signs), []
+        own = (slice(None), self._diagonal, self._diagonal)
 
         def bound(u: Array) -> tuple[Array, Array]:
             (mean, root), factor = self._unpack(base, u)
-            latest[:] = data.draws(theta, signs * (mean + by_subject(root, self._points)))
-            slopes = by_subject(base.root.mT, signs * latest[0].d_z)
+            draws = data.draws_in_effects(theta, signs * (mean + by_subject(root, self._points)))
+            slopes = by_subject(base.root.mT, signs * draws.d_z)
             d_factor = products(slopes, self._points) / len(slopes)
-            own = (slice(None), self._diagonal, self._diagonal)
             d_factor[own] = (d_factor[own] * factor[own] + 1) / 2**0.5
-            values = latest[0].values.mean(0) + np.log(root[own]).sum(1)
+            values = draws.values.mean(0) + np.log(root[own]).sum(1)
             return values, np.hstack([slopes.mean(0), d_factor[:, *self._entries]])
 
-        origin = np.zeros((data.model.n_ids, k + len(self._entries[0])))
+        origin = np.zeros((data.model.n_ids, len(signs) + len(self._entries[0])))
         base, u, inverse = self._first, origin, None
         if near is not None:
             base, (u, inverse, *_) = near.details[:2]
@@ -84,13 +83,12 @@ class Bound:
             # A narrower Gaussian may keep clear of where solves fail.
             base = Gaussians(mean, np.where(failed[:, None, None], root / 4, root))
             u, inverse = origin, None
-        if not np.array_equal(latest[0].z, signs * (mean + by_subject(root, self._points))):
-            bound(ascent.u)
 
+        draws, d_theta = data.draws(theta, signs * (mean + by_subject(root, self._points)))
         prior, d_prior = data.model.log_prior(theta[None])
         value = -2 * float(ascent.values.sum() + prior[0]) - mean.size * np.log(2 * np.pi * np.e)
-        gradient = -2 * data.jacobian(x) @ (latest[1].mean(0) + d_prior[0])
-        fitted = Fitted(base, ascent, gaussians, latest[0].d_psi.mean(0))
+        gradient = -2 * data.jacobian(x) @ (d_theta.mean(0) + d_prior[0])
+        fitted = Fitted(base, ascent, gaussians, draws.d_psi.mean(0))
         return Point(x, value if np.isfinite(value + gradient.sum()) else np.inf, gradient, fitted)
 
     def around(self, xs: Array, near: Point) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 
 import chi_pk as chi
 from chi_pk.estimation import limited_memory, vem
+from chi_pk.estimation.complete_data import CompleteData
 from chi_pk.estimation.importance import normal_points
 from chi_pk.estimation.result import Monitor
 from chi_pk.kernel import threads
@@ -16,6 +17,7 @@ BOTH = pytest.mark.parametrize("method", ["saem", "vem"])
 LINE, DECAY = "y = a + b * t", "y = a * exp(-b * t)"
 T = np.array([0.0, 1, 2, 4])
 Z = np.linspace(-7, 7, 351)[:, None, None]
+NORMAL = stats.norm.logpdf(Z)
 
 
 def problem_of(model, y, population, error=None, times=T, **columns):
@@ -30,7 +32,7 @@ def problem_of(model, y, population, error=None, times=T, **columns):
     return problem
 
 
-def integrated(terms, log_weights=stats.norm.logpdf(Z)):
+def integrated(terms, log_weights=NORMAL):
     """The log-likelihood, from terms by node of Z, subject and sample."""
     joint = (terms.sum(2, keepdims=True) + log_weights)[..., 0]
     return special.logsumexp(joint, 0, b=0.04).sum()
@@ -331,3 +333,16 @@ def test_bad_starts_and_options_are_explained(method):
         problem.fit(method, START, n_importance=-1)
     with pytest.raises(ValueError, match="has no option n_nodes"):
         problem.fit(method, START, n_nodes=3)
+
+
+def test_vem_gradient_through_a_network_matches_differences():
+    networks = {"nn": chi.MLP(2, 4, 1)}
+    model = chi.EquationModel("dot(y) = nn(y, b)\ninit(y) = 1", ["y"], networks=networks)
+    problem = problem_of(model, decays(4) / 10, {"b": chi.GaussianModel()})
+    fit = problem.fit("vem", {"b": 0.5, "Sigma": 0.3}, max_iterations=0, seed=1)
+    rng, data = np.random.default_rng(0), CompleteData(fit._model, fit._theta)
+    with np.errstate(all="ignore"):
+        bound, x = vem.Bound(data, 8, rng), data.coordinates.start
+        point, step = bound.at(x, None), 1e-3 * rng.normal(size=len(x))
+        rise = bound.at(x + step, point).value - bound.at(x - step, point).value
+    assert rise / 2 == pytest.approx(point.gradient @ step, rel=2e-3)
