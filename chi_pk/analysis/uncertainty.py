@@ -175,7 +175,7 @@ class Curvature:
 
 def jackknife(statistic: Callable[[Mask], Array], used: Mask) -> Array:
     """The covariance of a statistic of the used subjects, from leaving out groups in turn."""
-    n = min(np.count_nonzero(used), _JACKKNIFE_GROUPS)
+    n = min(int(used.sum()), _JACKKNIFE_GROUPS)
     if n < 3:
         raise ValueError("Standard errors of a two-stage fit need at least 3 subjects.")
     groups = np.cumsum(used) % n
@@ -204,7 +204,7 @@ def normal_draws(
 
 def is_valid(model: MixedModel, quantities: Quantities, points: Array) -> Mask:
     """Which θ are within their bounds, and have correlations that go together."""
-    valid = ((points >= model.lower) & (points <= model.upper)).all(1)
+    valid = np.all((points >= model.lower) & (points <= model.upper), axis=1)
     sources, n_dim = quantities.with_fixed(points), len(quantities.dims)
     pairs = [
         (i, role.dims) for i, role in enumerate(quantities.roles) if role.kind == "correlation"

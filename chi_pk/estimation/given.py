@@ -53,7 +53,7 @@ def complete_theta(
     """θ for a simulation. Only correlations, and values that the file has, may go unsaid."""
     theta, covariances = given_theta(quantities, initial, omega, fixed)
     defaults = default_values(quantities.dims, models.mechanistic)
-    for index in np.flatnonzero(np.isnan(theta)):
+    for index in np.flatnonzero(np.isnan(theta)).tolist():
         role = quantities.roles[index]
         if role.kind == "correlation":
             theta[index] = 0.0

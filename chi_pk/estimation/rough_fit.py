@@ -44,7 +44,8 @@ class RoughFit:
         self._centre = np.zeros(len(lower))
         # By row of a search: the unit of each value, whose sign is that of the value; and whether
         # the coordinate is the value in that unit, rather than its logarithm.
-        self._units, self._linear = np.ones((0, len(lower))), np.zeros((0, len(lower)), dtype=bool)
+        self._units: Array = np.ones((0, len(lower)))
+        self._linear: Mask = np.zeros((0, len(lower)), dtype=bool)
 
     @np.errstate(all="ignore")
     def best(self, guess: Array, preferred: Mask) -> list[Array]:
@@ -82,7 +83,7 @@ class RoughFit:
             scores[rows] = self._values(candidates[None, rows], rows)[0]
         scores[0] = -np.inf if scores[0] < np.inf else np.inf
         chosen = np.argsort(scores)[: np.clip(np.count_nonzero(scores < np.inf), 1, _N_POLISHED)]
-        rows = np.arange(len(chosen))
+        rows = np.arange(chosen.size)
         self._units, self._linear = signs[chosen], self._linear[chosen]
         first = self._descend(candidates[chosen])
         x, value = self._natural(first.x, rows), first.value - self._ridge(first.x, rows)

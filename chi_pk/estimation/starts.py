@@ -34,7 +34,7 @@ def completed(model: MixedModel, quantities: Quantities, given: Array, search: b
         found = _TypicalValues(model, quantities, theta, centres).found(search)
         starts = [theta.copy() for _ in found]
         for start, values in zip(starts, found, strict=True):
-            for index in centres:
+            for index in centres.tolist():
                 start[index] = quantities.link(index).apply(values[quantities.roles[index].dims[0]])
     for start in starts:
         _set_spreads(quantities, start, np.flatnonzero(missing & np.isin(kinds, SPREADS)))

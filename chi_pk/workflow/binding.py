@@ -63,6 +63,8 @@ class Binding:
     @cached_property
     def flat(self) -> FlatPopulation:
         """The population of these subjects, in which z is the bottom level."""
+        if not self.submodels.names:
+            raise ValueError("Every parameter is fixed. Free one, and give its value in initial.")
         model = self.population or PooledModel(len(self.names))
         return flatten(model, len(self.ids), self.covariates).recentred(0)
 

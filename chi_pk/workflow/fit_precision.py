@@ -37,7 +37,7 @@ class Precision:
     def is_routine(self) -> bool:
         """Whether standard errors mean something here, and are cheap enough to show unasked."""
         if self._is_two_stage:
-            return np.count_nonzero(self._model.subjects.counts) > 2
+            return int(np.count_nonzero(self._model.subjects.counts)) > 2
         is_small = 0 < len(self._theta) <= _MOST_CHECKED
         return self._estimate.converged and self._model.gaussian and is_small
 
@@ -51,7 +51,8 @@ class Precision:
     @property
     def notes(self) -> list[str]:
         """A sentence for each boundary that was reached, and one for what is not identified."""
-        notes, dependent = [], set()
+        notes = []
+        dependent: set[int] = set()
         for name in self._estimate.on_boundary:
             index = self._model.names.index(name)
             role, value = self._quantities.roles[index], self._theta[index]
@@ -149,6 +150,11 @@ class Precision:
 
     @cached_property
     def _curvature(self) -> Curvature:
+        if not self._model.gaussian:
+            raise ValueError(
+                "Standard errors need random effects that are normal, log-normal or logit-normal. "
+                "For this population model, use bootstrap."
+            )
         settings, roles = self._task.settings, self._quantities.flat.roles
         held = np.isin(self._model.names, self._estimate.on_boundary)
         # Beside a variance of 0 its correlations mean nothing, and a singular block has no room.
@@ -179,8 +185,9 @@ class Precision:
         if self._is_two_stage:
             return self._jackknife
         curvature = self._curvature
-        # The subjects' scores say nothing of how far a prior is to be trusted.
-        is_robust = method == "sandwich" and not self._task.settings.use_prior
+        # The subjects' scores say nothing of a prior, or of a parameter that is one subject's own.
+        is_blind = self._task.settings.use_prior or self._model.flat.plan.of("heterogeneous")
+        is_robust = method == "sandwich" and not is_blind
         return curvature.sandwich() if is_robust else curvature.inverse_hessian()
 
     @cached_property

@@ -110,10 +110,19 @@ class Individuals:
 
     def _modes(self, binding: Binding) -> Array:
         model = MixedModel(binding.subjects, binding.population, binding.covariates)
-        method = self.task.settings.method
-        if model.gaussian and method != "foce":
-            method = "laplace"
-        return methods.estimate(model, method, self.theta, max_iterations=0, seed=0).psi
+        if not model.gaussian:
+            return methods.estimate(model, "saem", self.theta, max_iterations=0, seed=0).psi
+        # All methods share their modes, but FOCE, which holds the residual variance.
+        is_held = (
+            self.task.settings.method == "foce"
+            and not binding.subjects.observations.censoring.any()
+        )
+        objective = methods.objective(model, "foce" if is_held else "laplace")
+        psi = objective.modes(self.theta).psi
+        for subject in np.flatnonzero(~np.isfinite(objective.values(self.theta)))[:1]:
+            cause = binding.subjects.select([subject]).explain(psi[None, [subject]]) or ""
+            raise ValueError(f"The subject {binding.ids[subject]} has no forecast. {cause}")
+        return psi
 
     def _carried_over(self, binding: Binding, known: Indices) -> Array:
         """The fitted effects of another table's subjects; 0 for new subjects and occasions."""

@@ -14,7 +14,13 @@ from chi_pk.densities.subjects import SubjectLikelihoods
 from chi_pk.estimation import given, methods
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.result import Estimate, Monitor
-from chi_pk.models.population import GaussianModel, LogNormalModel
+from chi_pk.models.population import (
+    CovariatePopulationModel,
+    GaussianModel,
+    LogNormalModel,
+    PopulationModel,
+    ReducedPopulationModel,
+)
 from chi_pk.models.population.flat import plan_of
 from chi_pk.models.population.roles import roles_of
 from chi_pk.symbolic.equations import suggestion
@@ -104,6 +110,8 @@ def prepared(
 ) -> tuple[Task, Array]:
     """The task and its start, from what a user gave. ``problem`` is changed to suit the method."""
     method, binding = settings.method, problem._binding()
+    if not binding.submodels.names:
+        raise ValueError("Every parameter is fixed, so there is nothing to fit.")
     if settings.use_prior and problem._log_prior is None:
         raise ValueError(f"use_prior needs set_log_prior, with priors for {binding.names}.")
     if method == "two_stage":
@@ -118,8 +126,9 @@ def prepared(
     if task is None:
         ends = given.given_bounds(quantities, bounds)
         if method in NAIVE and (binding.flat.n_hierarchical_dim or problem._occasions):
-            names, binding = binding.names, _without_variability(problem, settings, binding)
-            theta, covariances = theta[[names.index(name) for name in binding.names]], {}
+            values = dict(zip(binding.names, theta, strict=True))
+            binding, covariances = _without_variability(problem, settings, binding), {}
+            theta = np.array([values.get(name, np.nan) for name in binding.names])
             ends = {name: pair for name, pair in ends.items() if name in binding.names}
         task = Task.of(problem, replace(settings, bounds=ends), binding)
     return task, _start(task, theta, covariances)
@@ -136,7 +145,7 @@ def with_sample_statistics(task: Task, estimate: Estimate) -> tuple[Task, Estima
     names = task.binding.names[: len(task.binding.submodels.wrt)]
     if np.count_nonzero(used) < 2:
         return task, estimate
-    positive = (estimate.psi > 0).all(0)
+    positive = estimate.psi.min(axis=0) > 0
     models = [LogNormalModel() if is_positive else GaussianModel() for is_positive in positive]
     problem.set_population_model(dict(zip(names, models, strict=False)))
     bounds = given.given_bounds(problem._binding().quantities, task.settings.bounds)
@@ -175,13 +184,21 @@ def _without_variability(problem: "Problem", settings: Settings, binding: Bindin
         )
     problem._occasions = None
     if (model := problem._population_model) is not None:
+        _keep_covariates_on_means(model)
         whole = unreduced(model)
         roles = zip(whole.get_parameter_names(), roles_of(plan_of(whole)), strict=False)
-        spreads = {"sd", "correlation"}
-        problem.fix_parameters({n: 0 for n, role in roles if spreads & {role.kind, role.acts_on}})
+        problem.fix_parameters({n: 0 for n, role in roles if role.kind in ("sd", "correlation")})
     else:
         problem.set_population_model({})
     return problem._binding()
+
+
+def _keep_covariates_on_means(model: PopulationModel) -> None:
+    for held in model._held_models():  # Each comes before those that it holds.
+        if isinstance(held, ReducedPopulationModel):
+            held.fix_parameters({})  # It notes the names, by which its values are carried over.
+        elif isinstance(held, CovariatePopulationModel) and any(kind for kind, _ in held._selected):
+            held.set_population_parameters([pair for pair in held._selected if not pair[0]])
 
 
 def _averaged(
@@ -201,6 +218,8 @@ def _check_two_stage(problem: "Problem", settings: Settings, binding: Binding) -
     obstacles = {
         "occasions": problem._occasions,
         "a prior": settings.use_prior,
+        "a population of one": binding.flat.n_hierarchical_dim
+        and binding.subjects.counts.astype(bool).sum() < 2,
         f"the options {list(settings.options)}": settings.options,
         "this population model": binding.flat.plan.of("truncated", "looped")
         or any(role.kind == "effect" and role.acts_on not in ("mean", "pooled") for role in roles),

@@ -19,9 +19,13 @@ def _classes(module: Any) -> dict[str, Any]:
     return {name: getattr(module, name) for name in module.__all__}
 
 
-_MECHANISTIC = {kind.__name__: kind for kind in (SBMLModel, PKPDModel, EquationModel)}
+_MECHANISTIC: dict[str, Any] = {
+    kind.__name__: kind for kind in (SBMLModel, PKPDModel, EquationModel)
+}
 _ERRORS = _classes(error)
-_POPULATIONS = _classes(population) | {"ScatteredPopulationModel": ScatteredPopulationModel}
+_POPULATIONS: dict[str, Any] = _classes(population) | {
+    "ScatteredPopulationModel": ScatteredPopulationModel
+}
 # The attribute in which a model keeps each argument of its constructor.
 _ERROR_ARGUMENTS = {"df": "_df", "power": "_power", "hazard": "hazard", "repeated": "repeated"}
 

@@ -118,7 +118,7 @@ def test_starts_may_be_negative():
 
 def test_starts_cross_zero_under_an_exponential_but_never_a_pole():
     equations = "dot(y) = -exp(log_k) * y / (half + y)\ninit(y) = 10"
-    t = np.linspace(10, 400, 12)
+    t = np.linspace(0, 400, 12)
     y = 4 * special.lambertw(2.5 * np.exp(2.5 - np.exp(-3) * t / 4)).real
     fit = problem_of(equations, grid(np.random.default_rng(0).normal(y, 0.02, (3, 12)), t)).fit(
         "fo"
@@ -157,6 +157,15 @@ def test_a_pooled_fit_leaves_out_the_variability():
     assert fit.aic == pytest.approx(pooled.aic)
     assert_allclose(fit.typical_values, pooled.typical_values, rtol=1e-4)
     assert_allclose(fit.predict()["IPRED"], pooled.predict()["PRED"], rtol=1e-4)
+
+
+def test_a_pooled_fit_keeps_the_covariates_of_the_means():
+    y, weight = levels(12), np.arange(12.0)
+    effects = chi.CovariatePopulationModel(chi.GaussianModel(), chi.LinearCovariateModel(1, ["WT"]))
+    problem = problem_of(LINE, grid(y).assign(WT=np.repeat(weight, 4)), {"base": effects})
+    found = problem.fit("naive_pooled").estimates
+    assert_allclose(found["Mean base WT"], np.polyfit(weight, y.mean(1), 1)[0], rtol=1e-3)
+    assert len(found) == 4
 
 
 def test_the_averaged_fit_is_that_of_each_dose_groups_means():

@@ -40,6 +40,14 @@ def test_forecasts_of_new_known_and_unseen_subjects(fit):
     assert_allclose(fit.predict(rows)["IPRED"][:3], [mean, known, mean])
 
 
+def test_an_impossible_observation_gives_no_forecast():
+    rows, error = with_doses(grid([[4.0, 3.0]], [1, 5])), chi.MultiplicativeGaussianErrorModel()
+    problem = problem_of(BOLUS, rows, {"CL": chi.LogNormalModel()}, error)
+    fit = problem.fit("focei", {"CL": 2, "V": 20, "Sigma rel.": 0.1}, {"CL": 0.1}, max_iterations=0)
+    with pytest.raises(ValueError, match=r"subject 1 has no forecast.*impossible"):
+        fit.predict(rows.assign(TIME=[2, 1, 5]))
+
+
 def test_each_row_gets_its_own_output():
     rows = grid([[1.0, 2.1, np.nan, 3.2, 5.9, np.nan]], [0, 0, 1, 2, 2, 3])
     rows["DVID"] = ["y", "z", "z", "y", "z", None]

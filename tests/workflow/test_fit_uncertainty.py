@@ -48,6 +48,15 @@ def test_the_sandwich_is_whites_estimator(n_subjects, unit):
     assert_allclose(covariance.iloc[:2, :2], bread @ scores.T @ scores @ bread, rtol=2e-3)
 
 
+def test_a_subjects_own_parameter_has_the_error_of_a_mean():
+    problem = problem_of(LINE, grid(Y[:10]))
+    problem.fix_parameters({"slope": 0, "Sigma": 1})
+    problem.set_population_model({"base": chi.HeterogeneousModel()})
+    table = problem.fit("focei", {"base": 10}).infer()
+    assert_allclose(table["estimate"], Y[:10].mean(1), rtol=1e-5)
+    assert_allclose(table["se"], 0.5, rtol=1e-4)
+
+
 def test_sir_finds_the_exact_posterior_of_a_normal_sample():
     y = Y[:, 0][:15]
     problem = problem_of(LINE, grid([y]))
