@@ -4,7 +4,7 @@ Each curve is followed by polynomials through Chebyshev points. A cell whose pol
 settled is cut in pieces, which finds the jumps and bends that depend on parameters, as by a lag.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -81,7 +81,7 @@ class Windows:
         self._offsets = np.searchsorted(self._cells.rows, np.arange(len(ids) + 1))
         self.size = 4 * PIECES * len(_NODES) * len(self._cells.rows)  # values held for a draw
 
-    def measure(self, psi: Array, levels: Sequence[float]) -> dict[str, Array]:
+    def measure(self, psi: Array, levels: Array) -> dict[str, Array]:
         """Each quantity as ``(B, n_subjects)``. ``time_above`` has a last axis for the levels."""
         n_batch, n_subjects, n_dim = psi.shape
         subjects = np.tile(np.arange(n_subjects), n_batch)
@@ -110,7 +110,7 @@ def checked_range(ends: Any, name: str) -> tuple[float, float]:
 class _Tally:
     """What the cells so far say about each row."""
 
-    def __init__(self, n_rows: int, levels: Sequence[float]):
+    def __init__(self, n_rows: int, levels: Array):
         self.levels, self.time_above = levels, np.zeros((n_rows, len(levels)))
         self.minimum, self.peak = np.full(n_rows, np.inf), np.full(n_rows, -np.inf)
         self.peak_time = np.zeros(n_rows)
@@ -135,7 +135,7 @@ class _Tally:
 
 
 def _followed(
-    curve: Callable[[Indices, Array], Array], cells: Cells, levels: Sequence[float]
+    curve: Callable[[Indices, Array], Array], cells: Cells, levels: Array
 ) -> dict[str, Array]:
     n_rows = cells.rows[-1] + 1
     tally, auc, scale = _Tally(n_rows, levels), np.zeros(n_rows), np.zeros(n_rows)
@@ -171,7 +171,12 @@ def _followed(
         tally.add(cells.chosen(done & ~eventful), _NODES, values[done & ~eventful])
         chosen = np.flatnonzero(eventful)
         for some in np.split(chosen, range(_FINE_AT_ONCE, len(chosen), _FINE_AT_ONCE)):
-            tally.add(cells.chosen(some), _FINE, values[some] @ _TO_FINE)
+            fine = values[some] @ _TO_FINE
+            # Where a curve leaves 0, the polynomial's own error must not make it negative.
+            slack = 100 * error[some] + 1e-12 * size[some]
+            is_positive = (low[some] >= 0) & (fine.min(axis=1) > -slack)
+            np.maximum(fine, 0, out=fine, where=is_positive[:, None])
+            tally.add(cells.chosen(some), _FINE, fine)
         rough = np.flatnonzero(~done)
         for first in range(0, len(rough), _CUT_AT_ONCE):
             some = rough[first : first + _CUT_AT_ONCE]

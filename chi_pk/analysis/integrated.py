@@ -53,7 +53,7 @@ class IntegratedLikelihoods:
             self._root: Array = WIDTH * np.linalg.cholesky(products(residuals, residuals) / n_draws)
         except np.linalg.LinAlgError:
             raise ValueError("A subject's draws do not vary, so the chains are stuck.") from None
-        self._inverse = np.linalg.inv(self._root)
+        self._inverse = np.linalg.inv(self._root).astype(float)
         self._log_scale = np.linalg.slogdet(self._root)[1] + k / 2 * np.log(2 * np.pi)
         self.n_points = min(max(USUAL_ROWS // (n_draws * n_subjects), FEWEST_POINTS), MOST_POINTS)
 

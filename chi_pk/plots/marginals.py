@@ -45,8 +45,7 @@ def marginal_figure(
         if prior is not None and label in prior.data_vars:
             own, reach = prior[label].values, PRIOR_REACH * (upper - lower)
             low, high = np.quantile(own, [0.001, 0.999])
-            ends = np.clip([low, high], first - reach, last + reach)
-            ends = min(ends[0], first), max(ends[1], last)
+            ends = np.clip(low, first - reach, first), np.clip(high, last, last + reach)
             panels[-1] += [histogram(own, GREY, "Prior", ends)]
     figure = grid(labels, panels, 4, "", "Density", note)
     return figure.update_layout(bargap=0.05 if prior is None else 0)

@@ -1,6 +1,7 @@
 """Figures of what ``problem.generate`` and ``problem.attainment`` predict."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -142,7 +143,10 @@ def _replicates(generated: xr.Dataset, name: str) -> Array:
 
 def _quantiles(values: Array, levels: Any, axis: int) -> Array:
     """A subject has no measurements after its only event."""
-    return (np.nanquantile if np.isnan(values).any() else np.quantile)(values, levels, axis)
+    if not np.isnan(values).any():
+        return np.quantile(values, levels, axis)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return np.nanquantile(values, levels, axis)
 
 
 def _subjects(records: dict[str, Indices], values: Array, individuals: Any) -> list[str]:

@@ -44,8 +44,11 @@ class Question(NamedTuple):
         """A row of the table."""
         lower, upper, _, quantity, variable = self
         window = self._window(name, subjects.binding.study.schedule(subjects.binding.submodels))
-        found = exposure(subjects, window, variable, None if quantity else [lower, upper], rng)
-        below = found[quantity or "minimum"].values < lower
+        levels = [np.nextafter(lower, -np.inf), upper]  # The range includes its ends.
+        found = exposure(subjects, window, variable, None if quantity else levels, rng)
+        # A solver's error may take a curve that has died away a little below 0.
+        slack = 1e-7 * np.abs(found["peak"].values) if lower == 0 else 0
+        below = found[quantity or "minimum"].values < lower - slack
         above = found[quantity or "peak"].values > upper
         row = {"within": np.mean(~below & ~above), "below": below.mean(), "above": above.mean()}
         if quantity is None:

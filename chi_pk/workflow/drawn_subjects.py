@@ -39,7 +39,7 @@ class Posterior:
         self.shape = samples.sizes["chain"], samples.sizes["draw"]
         self.coords = {dim: samples[dim].values for dim in ("chain", "draw")}
         self.problem, study = problem, problem._require_study()
-        self.is_hierarchical = problem._population() is not None
+        self.individual, self.is_hierarchical = individual, problem._population() is not None
         sampled = samples.attrs.get("subject")
         if sampled is not None and individual is not None and id_text(individual) != sampled:
             raise ValueError(f"The posterior is that of subject {sampled}, not {individual}.")
@@ -74,7 +74,7 @@ class Posterior:
         elif individual is None or not self.is_hierarchical:
             binding = fitted
         else:
-            raise ValueError("individual says whose the events are. Give events, or leave it out.")
+            raise ValueError("Without events this is about all subjects. Leave out individual.")
         if individual is not None:
             labels: list[Any] = [fitted.ids[fitted.study.position(individual)]] * len(binding.ids)
         elif all_new or is_regimen or "ID" not in binding.table._cells:

@@ -22,8 +22,15 @@ def loo(posterior: Posterior, by: str, rng: np.random.Generator) -> Loo:
     """The result of ``problem.loo``."""
     if by not in ("observation", "subject"):
         raise ValueError(f"by must be 'observation' or 'subject', not {by!r}.")
+    if (sampler := posterior.draws.samples.attrs.get("sampler")) in ("Laplace", "ADVI"):
+        raise ValueError(
+            f"{sampler} draws only approximate the posterior, and elpd depends on its tails. "
+            "Sample with 'nuts' or 'smc'."
+        )
     subjects = _fitted_subjects(posterior)
     data, order = _observations(posterior)
+    if by == "subject" and data["ID"].nunique() < 2:
+        raise ValueError("Leaving out a subject needs two at least. Use by='observation'.")
     if by == "observation":
         values = fitted = _by_observation(subjects, order)
     else:
@@ -73,7 +80,7 @@ def _fitted_subjects(posterior: Posterior) -> DrawnSubjects:
         raise ValueError("These are draws from the prior. Give the result of problem.sample.")
     if fitted.study.long_format and not posterior.is_hierarchical and len(fitted.ids) > 1:
         raise ValueError("Say whose posterior this is, with individual=.")
-    subjects = posterior.subjects(None)
+    subjects = posterior.subjects(None, posterior.individual)
     if not subjects.is_known.all():
         missing = fitted.ids[subjects.is_known.argmin()]
         raise ValueError(f"The posterior has no draws for the subject {missing}.")

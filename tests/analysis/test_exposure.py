@@ -59,7 +59,7 @@ def test_jumps_and_bends_that_depend_on_parameters_are_found(lagged, lag, k, dur
     assert bolus["time_above"] == pytest.approx(np.log(2) / k, rel=1e-5)
     infusion = measures(lagged, parameters, chi.Regimen().dose(100, rate=-2), (0, 24))
     assert infusion["peak"] == pytest.approx(-10 / k / duration * np.expm1(-k * duration), rel=2e-5)
-    assert infusion["minimum"] == pytest.approx(0, abs=1e-9)
+    assert infusion["minimum"] == 0
 
 
 @pytest.mark.parametrize(
@@ -163,6 +163,15 @@ def test_attainment_for_a_known_patient_uses_its_draws_and_covariates():
         posterior, steady("2 * WT"), (6, 30), individual=2, covariates={"wt": 100}
     )
     assert [heavier["within"].item(), heavier["peak"].item()] == pytest.approx([1, 2 * peak])
+
+
+def test_no_curve_falls_below_a_target_from_zero(lagged):
+    lags = np.random.default_rng(0).uniform(0.1, 5, (2, 500))
+    posterior = draws({"k": 1.0, "V": 10.0, "L": lags, "D": 2.0, "Sigma": 1.0}, shape=lags.shape)
+    infusion = chi.Regimen().dose(100, rate=-2)
+    row = lagged.attainment(posterior, infusion, (0, 5), (0, 24)).iloc[0]
+    assert [row["within"], row["time_within"]] == pytest.approx([1, 1])
+    assert not lagged.exposure(posterior, infusion, (0, 24))["minimum"].any()
 
 
 def test_attainment_does_not_judge_a_steady_state_by_its_washout():

@@ -85,6 +85,11 @@ def test_leaving_out_subjects_integrates_over_their_parameters(omega):
     problem, posterior = solved(y)
     loo = problem.loo(posterior, by="subject")
     np.testing.assert_allclose(loo.pointwise["elpd"], held_out(y, SUBJECTS), atol=0.08)
+    theta = posterior["Mean a"].values.ravel(), posterior["Std. a"].values.ravel()
+    # Given θ, only a subject's mean depends on it.
+    spread = np.sqrt(theta[1] ** 2 + SIGMA**2 / N_EACH)
+    given = stats.norm.pdf(y.reshape(N_SUBJECTS, -1).mean(axis=1)[:, None], theta[0], spread)
+    assert loo.p_loo == pytest.approx(np.log(given.mean(1) * (1 / given).mean(1)).sum(), abs=0.1)
     assert list(loo.pointwise["ID"]) == list(range(1, N_SUBJECTS + 1))
 
 
@@ -123,6 +128,10 @@ def test_draws_that_are_not_the_datas_posterior_are_refused(case):
         problem.loo(posterior.isel(individual=[0, 1]))
     with pytest.raises(ValueError, match="from the prior"):
         problem.loo(posterior.assign_attrs(sampler="prior"))
+    with pytest.raises(ValueError, match="only approximate"):
+        problem.loo(posterior.assign_attrs(sampler="Laplace"))
+    with pytest.raises(ValueError, match="all subjects"):
+        problem.loo(posterior, individual=1)
     with pytest.raises(ValueError, match="'observation' or 'subject'"):
         problem.loo(posterior, by="ID")
 
