@@ -34,7 +34,7 @@ class Fate(IntEnum):
 
 
 CAUSES = {
-    Fate.TOO_MANY_STEPS: "it needs over a million steps to the next record. If the explicit "
+    Fate.TOO_MANY_STEPS: "it needs over 200,000 steps to the next record. If the explicit "
     'solver was chosen, try set_solver("auto")',
     Fate.NOT_FINITE: "a state, or its rate of change, is infinite or undefined",
     Fate.UNDEFINED_OUTPUT: "an output, or its sensitivity, is undefined",

@@ -11,7 +11,7 @@
 #include "crossings.h"
 #endif
 
-#define MAX_STEPS 1e6   /* from one sample or dose to the next */
+#define MAX_STEPS 2e5   /* from one sample or dose to the next */
 #define MAX_STALLS 1000 /* tries in a row that bring the clock no further */
 #define LEAST_RELIEF 1e-120
 #define MOST_RELIEF 1e-6
