@@ -42,7 +42,7 @@ def normal_points(n: int, shifts: Array) -> Array:
     They are a Kronecker sequence under the Box-Muller map. With uniform ``shifts``
     ``(n_ids, k, 2)``, each point is exactly normal.
     """
-    n_ids, k, _ = shifts.shape
+    k = shifts.shape[1]
     n_pairs = (k + 1) // 2
     numbers = np.arange(2, 24 * k + 24)
     primes = numbers[(numbers[:, None] % numbers == 0).sum(1) == 1]

@@ -26,6 +26,7 @@ from chi_pk.estimation.working_model import WorkingModel
 MAX_ITERATIONS = 2000
 TOLERANCE = 1e-4  # what may be left to gain, in -2 times the bound
 INNER_TOLERANCE = 1e-9
+STALE = 1.0  # Once a Gaussian has moved this far, its E step is whitened anew.
 N_ROUNDS, CALLS_IN_A_ROUND = 8, 25
 
 
@@ -44,7 +45,7 @@ class Bound:
     def __init__(self, data: CompleteData, n_draws: int, rng: np.random.Generator):
         self._data, model = data, data.model
         self.lower, self.upper = data.coordinates.lower, data.coordinates.upper
-        self.reach = data.reach
+        self.reach, self.inner_tolerance = data.reach, INNER_TOLERANCE
         k = model.n_effects
         points = normal_points(n_draws + n_draws % 2, rng.random((model.n_ids, k, 2)))
         # With the first three moments exact, the bound of a linear model is its likelihood.
@@ -74,11 +75,13 @@ class Bound:
         base, u, inverse = self._first, origin, None
         if near is not None:
             base, (u, inverse, *_) = near.details[:2]
+            if np.abs(u).max() > STALE:
+                base, u, inverse = near.details.gaussians, origin, None
         for attempt in range(N_ROUNDS):
-            ascent = ascend(bound, u, inverse, INNER_TOLERANCE, CALLS_IN_A_ROUND)
+            ascent = ascend(bound, u, inverse, self.inner_tolerance, CALLS_IN_A_ROUND)
             mean, root = gaussians = self._unpack(base, ascent.u)[0]
             failed = ~np.isfinite(ascent.values)
-            if ascent.remaining.max() < 1e3 * INNER_TOLERANCE or attempt == N_ROUNDS - 1:
+            if ascent.remaining.max() < 1e3 * self.inner_tolerance or attempt == N_ROUNDS - 1:
                 break
             # A narrower Gaussian may keep clear of where solves fail.
             base = Gaussians(mean, np.where(failed[:, None, None], root / 4, root))
@@ -175,6 +178,9 @@ def estimate(
 
     def report(accepted: Point, gradient: float) -> None:
         nonlocal point
+        if large:  # E steps need only be precise beside what M steps gain.
+            gain = (point.value - accepted.value) / model.n_ids
+            bound.inner_tolerance = min(max(1e-4 * gain, INNER_TOLERANCE), 1e-3)
         point = accepted
         monitor.record(data.coordinates.to_theta(point.x), point.value, gradient)
 
