@@ -14,7 +14,7 @@ from numpy.polynomial import chebyshev
 from chi_pk.analysis.curves import Curves
 from chi_pk.arrays import Array, Indices, positions_of, starts_of
 
-TOLERANCE = 1e-6  # for a polynomial's last coefficients, relative to its values
+TOLERANCE = 2e-7  # for a polynomial's last coefficients, relative to its values
 FLOOR = 1e-4  # Values below this share of a curve's largest are held to the same absolute error.
 PIECES, MAX_DEPTH = 4, 12
 FIRST_CELLS = 8  # in a window
