@@ -47,7 +47,7 @@ def run_demo(folder: Path, seed: int) -> Demo:
     problem = _problem(model, data)
     with warnings.catch_warnings(action="ignore", category=chi.ConvergenceWarning):
         # Smaller steps than usual follow the narrow region of a low Log std. V without diverging.
-        posterior = problem.sample(seed=seed, target_accept=0.98)
+        posterior = problem.sample(seed=seed, target_accept=0.995)
     verdict = judge(posterior)
     table = formatted_summary(chi.summary(posterior[problem.get_parameter_names()]))
 
