@@ -101,8 +101,8 @@ class Unconstrained:
             scores = scores + log_volume
         else:
             n_bottom = self._joint.n_bottom
-            prior, d_prior = self._prior.values_and_gradients(points[:, n_bottom:])
-            scores, gradients = self._joint.values_and_gradients(points, prior + log_volume)
+            base, d_prior = self._prior.within_bounds(points[:, n_bottom:], log_volume)
+            scores, gradients = self._joint.values_and_gradients(points, base)
             gradients[:, n_bottom:] += d_prior
         gradients = pull_back(gradients)
         # Dot products are the cheapest test for NaN and infinity.

@@ -90,7 +90,15 @@ class BatchPrior:
     @np.errstate(all="ignore")
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
         """The log-densities, and their gradients, which are arbitrary outside the support."""
-        values, gradients = self._bounds_term(points), np.zeros(points.shape)
+        values, gradients = self._added(points, self._bounds_term(points))
+        return np.fmax(values, -np.inf), gradients
+
+    def within_bounds(self, points: Array, base: Array) -> tuple[Array, Array]:
+        """The same plus ``base``, where the bounds are known to hold. It may warn, and give NaN."""
+        return self._added(points, base + self._constant)
+
+    def _added(self, points: Array, values: Array) -> tuple[Array, Array]:
+        gradients = np.zeros(points.shape)
         for kernel, columns, arguments in self._families:
             terms, gradients[:, columns] = kernel(points[:, columns], *arguments)
             values += np.add.reduce(terms, axis=1)
@@ -103,7 +111,7 @@ class BatchPrior:
                 value, gradient = prior.evaluateS1(point)
                 values[row] += np.asarray(value).item()
                 gradients[row, columns] = np.ravel(gradient)
-        return np.fmax(values, -np.inf), gradients
+        return values, gradients
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """``(n, n_parameters)`` draws. NumPy's global generator is left as it was."""

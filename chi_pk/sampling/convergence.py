@@ -23,6 +23,7 @@ MAX_INDIVIDUAL_RHAT = 1.05
 MIN_ESS = 400
 MAX_DIVERGING_SHARE = 0.01
 MAX_EVIDENCE_ERROR = 0.5
+MIN_BFMI = 0.3
 MAX_NAMES = 8
 
 
@@ -88,7 +89,20 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
         share = np.mean(statistic(posterior, "tree_depth") >= max_tree_depth)
         if share > 0.1:
             findings.append(f"{share:.0%} of trajectories were cut short. Raise max_tree_depth.")
+    if not converged and "sampler state" in posterior.attrs:
+        findings += _slow_energy(statistic(posterior, "energy").astype(float))
     return Verdict(converged, findings)
+
+
+def _slow_energy(energy: Array) -> list[str]:
+    """Betancourt's (2016) E-BFMI compares the energy's steps with its spread."""
+    steps, spread = np.mean(np.diff(energy) ** 2), energy.var(axis=1).mean()
+    if not steps < MIN_BFMI * spread:
+        return []
+    return [
+        f"The energy moves slowly (E-BFMI {steps / spread:.2f}), as when the data cannot tell the "
+        "residual error from the random effects. Fix one of them, or give it a firm prior."
+    ]
 
 
 def _judge_approximation(attributes: Mapping[Any, Any]) -> Verdict:

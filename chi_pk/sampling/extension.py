@@ -11,7 +11,7 @@ from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import DatasetLayout, divergences, statistic
 from chi_pk.sampling.nuts import STATE, State, draw
-from chi_pk.sampling.targets import FreeTarget
+from chi_pk.sampling.targets import FreeTarget, WarpedTarget
 
 
 def extended(log_posterior: Any, earlier: xr.Dataset, n_draws: int, seed: Seed) -> xr.Dataset:
@@ -26,7 +26,7 @@ def extended(log_posterior: Any, earlier: xr.Dataset, n_draws: int, seed: Seed) 
     free = Unconstrained(loosened(log_posterior))
     if (free.n_parameters, len(free.weights)) != (state.positions.shape[1], len(state.weights)):
         raise _other_problem()
-    target = FreeTarget(free.recentred(state.weights))
+    target = WarpedTarget(FreeTarget(free.recentred(state.weights)), state.warp)
     last = layout.dataset(target.to_model(state.positions)[:, None], {}, {}, as_psi=True)
     values = target.values_and_gradients(state.positions)[0]
     names = [

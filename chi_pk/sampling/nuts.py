@@ -17,7 +17,8 @@ from chi_pk.sampling.dataset import divergences
 from chi_pk.sampling.draws import Run, require_gradient, to_model
 from chi_pk.sampling.metric import Factors, Metric
 from chi_pk.sampling.starts import find_starts
-from chi_pk.sampling.targets import FreeTarget, TransformedTarget
+from chi_pk.sampling.targets import FreeTarget, TransformedTarget, WarpedTarget
+from chi_pk.sampling.warp import Warp
 from chi_pk.sampling.warmup import warm_up
 
 MAX_TREE_DEPTH = 16
@@ -64,7 +65,7 @@ class NUTS:
         # Half centred, a poor start can neither fall into a funnel's neck nor lock the population.
         free = Unconstrained(log_posterior).recentred(0.5)
         starts, attributes = find_starts(log_posterior, free, n_chains, rng)
-        target: Any = FreeTarget(free)
+        target: Any = WarpedTarget(FreeTarget(free), Warp.of())
         if transform is not None:
             target = TransformedTarget(log_posterior, transform)
             starts = target.to_search(free.to_model(starts))
@@ -78,8 +79,8 @@ class NUTS:
                 int(self.max_tree_depth),
                 self.n_warmup,
             )
-        state = State(tuning, target.free.weights if transform is None else None, positions, 0)
-        run = draw(target, state, n_draws, rng)
+        form = (target.inner.free.weights, target.warp) if transform is None else (None, Warp.of())
+        run = draw(target, State(tuning, *form, positions, 0), n_draws, rng)
         return run._replace(attributes=run.attributes | attributes)
 
 
@@ -88,6 +89,7 @@ class State(NamedTuple):
 
     tuning: Tuning
     weights: Array | None  # of the hierarchy's form; None under a user's transform
+    warp: Warp
     positions: Array  # (n_chains, n)
     seed: int
 
@@ -99,6 +101,7 @@ class State(NamedTuple):
             "step_size": step_size,
             "max_tree_depth": max_tree_depth,
             "weights": self.weights,
+            "warp": self.warp,
             "positions": self.positions,
             "seed": self.seed,
         }
@@ -118,7 +121,7 @@ class State(NamedTuple):
             tuning = Tuning(Metric(factors), caution, float(fields["step_size"]), depth)
             weights = None if fields["weights"] is None else np.array(fields["weights"], float)
             positions = np.array(fields["positions"], float).reshape(-1, len(factors.scale))
-            return cls(tuning, weights, positions, int(fields["seed"]))
+            return cls(tuning, weights, Warp.of(*fields["warp"]), positions, int(fields["seed"]))
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f'The run\'s attrs["{STATE}"] is damaged. Sample anew.') from error
 

@@ -7,6 +7,7 @@ import numpy as np
 from chi_pk.arrays import Array, Indices
 from chi_pk.densities.search import SearchDensity
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.sampling.warp import Warp
 
 # Near either end the pure form is as good, and is quicker to evaluate.
 SNAP = 0.07
@@ -53,6 +54,30 @@ class FreeTarget:
         weights = odds / (1 + odds)
         weights = np.where(np.abs(weights - 0.5) > 0.5 - SNAP, weights.round(), weights)
         return self.recentred(draws, np.where(np.isfinite(weights), weights, self.free.weights))
+
+
+class WarpedTarget:
+    """A ``FreeTarget`` whose population level has its skew taken out."""
+
+    def __init__(self, inner: FreeTarget, warp: Warp):
+        self.inner, self.warp, self.blocks = inner, warp, inner.blocks
+
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        if not len(columns := self.warp.columns):
+            return self.inner.values_and_gradients(points)
+        bent, slope, bend = self.warp.apply(points)
+        values, gradients = self.inner.values_and_gradients(bent)
+        gradients[:, columns] = gradients.take(columns, 1) * slope + bend
+        return values + np.add.reduce(np.log(slope), 1), gradients
+
+    def to_model(self, points: Array) -> Array:
+        return self.inner.to_model(self.warp.apply(points)[0])
+
+    def reshaped(self, draws: Array) -> tuple["WarpedTarget", Array]:
+        inner, points = self.inner.reshaped(self.warp.apply(draws.reshape(-1, draws.shape[-1]))[0])
+        # In a hierarchy a mild skew is not what holds the chains back.
+        warp = Warp.fit(points, inner.free.layout.top, 0.4 if self.blocks.size else 0.1)
+        return WarpedTarget(inner, warp), warp.invert(points).reshape(draws.shape)
 
 
 class TransformedTarget:

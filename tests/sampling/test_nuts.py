@@ -12,9 +12,13 @@ import xarray as xr
 from scipy import stats
 
 import chi_pk as chi
+from chi_pk.densities.tolerance import loosened
+from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.diagnostics import ess_bulk, ess_tail
 from chi_pk.sampling.run import sample
+from chi_pk.sampling.targets import FreeTarget, WarpedTarget
+from chi_pk.sampling.warp import Warp
 
 pytestmark = pytest.mark.filterwarnings("ignore::chi_pk.ConvergenceWarning")
 
@@ -214,6 +218,76 @@ def test_vague_priors_do_not_strand_the_chains_on_a_plateau():
     assert table["rhat"].max() < 1.05
     means = table.loc[["Log mean start", "Log mean k"], "mean"]
     np.testing.assert_allclose(means, [log_start.mean(), log_k.mean()], atol=0.02)
+
+
+def test_a_skewed_posterior_is_bent_and_stays_exact():
+    prior = chi.priors.Gamma(0.7, 1)
+    posterior = sample(chi.LogPosterior(likelihood([0.5], 3), prior), 250, 32, seed=1)
+    assert json.loads(posterior.attrs["sampler state"])["warp"][1][0] < -0.3
+    levels = (np.arange(100_000) + 0.5) / 100_000
+    grid = stats.gamma.ppf(levels, 0.7)
+    assert_follows(posterior["level"].values, grid, stats.norm.pdf(0.5, grid, 3))
+
+
+def test_a_warp_has_its_own_inverse_and_gradient():
+    points = np.random.default_rng(0).normal(size=(5, 10))
+    warp = Warp.of([9, 8], [0.7, -0.5], [0.1, -1], [0.3, 2])
+    np.testing.assert_allclose(warp.invert(warp.apply(points)[0]), points, atol=1e-12)
+    density = WarpedTarget(FreeTarget(Unconstrained(schools(1.0))), warp).values_and_gradients
+    slopes = [(density(points + h)[0] - density(points - h)[0]) / 2e-6 for h in 1e-6 * np.eye(10)]
+    np.testing.assert_allclose(density(points)[1], np.transpose(slopes), rtol=1e-5, atol=1e-6)
+
+
+def test_a_saved_run_goes_on_as_it_would_have(tmp_path):
+    first = sample(schools(1.0), 100, 16, seed=1)
+    chi.save(first, tmp_path / "p.nc")
+    longer = sample(schools(1.0), 150, extend=chi.load(tmp_path / "p.nc"))
+    xr.testing.assert_identical(longer, sample(schools(1.0), 150, extend=first))
+    xr.testing.assert_equal(longer.isel(draw=slice(100)), first)
+    assert longer["draw"].values.tolist() == list(range(250))
+    old, new = first["level"].values, longer["level"].values[:, 100:]
+    assert not np.isin(new[:, 5:], old).any()
+    np.testing.assert_allclose(new.mean(axis=(0, 1)), old.mean(axis=(0, 1)), atol=0.15)
+    assert not longer.equals(sample(schools(1.0), 150, seed=2, extend=first))
+    assert sample(schools(1.0), 1, extend=longer).sizes["draw"] == 251
+
+
+def test_only_the_run_of_the_same_posterior_is_extended():
+    run = sample(schools(1.0), 10, 2, seed=1)
+    damaged = run.assign_attrs({"sampler state": run.attrs["sampler state"][:50]})
+    for posterior, earlier, message in [
+        (schools(1.1), run, "do not belong"),
+        (single(), run, "do not belong"),
+        (schools(1.0), run.isel(draw=slice(5)), "do not belong"),
+        (schools(1.0), run.isel(chain=[1]), "all its chains"),
+        (schools(1.0), damaged, "damaged"),
+        (single(), sample(single(), method="laplace"), "NUTS run"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sample(posterior, extend=earlier)
+    with pytest.raises(ValueError, match="own settings"):
+        sample(schools(1.0), extend=run, target_accept=0.9)
+
+
+def saturable(rel_tol=None):
+    model = chi.EquationModel("dot(x) = -vm * x / (km + x)\ninit(x) = 20", ["x"])
+    model.set_tolerance(rel_tol=rel_tol)
+    values, times = [16.4, 13.5, 7.1, 2.6, 0.3], [1, 2, 4, 6, 9]
+    member = chi.LogLikelihood(model, chi.GaussianErrorModel(), values, times)
+    prior = pints.ComposedLogPrior(*(chi.priors.LogNormal(m, 0.7) for m in (1.5, 1.5, -1)))
+    return chi.LogPosterior(member, prior)
+
+
+def test_the_tolerance_of_sampling_leaves_the_posterior_unchanged():
+    own, exact = saturable(), saturable(1e-11)
+    draws = sample(own, 50, seed=1)[own.get_parameter_names()].to_array().values.reshape(3, -1).T
+    truth = exact.evaluate_batch(draws)
+    coarse, fine = (
+        np.abs(posterior.evaluate_batch(draws) - truth).max() for posterior in (loosened(own), own)
+    )
+    # No event's probability can differ by more than twice this, relatively.
+    assert 5 * fine < coarse < 1e-3
+    np.testing.assert_array_equal(loosened(exact).evaluate_batch(draws), truth)
 
 
 def test_ctrl_c_stops_a_run():
