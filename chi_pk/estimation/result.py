@@ -37,6 +37,7 @@ class Estimate:
     on_boundary: list[str] = field(default_factory=list)  # names of θ
     interrupted: bool = False  # by Ctrl-C
     monte_carlo_error: float = 0.0  # the standard error of `objective`
+    start: Array | None = None  # the θ from which a user's fit set out
 
     @property
     def objective(self) -> float:

@@ -4,13 +4,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import myokit
-from myokit.formats.python import PythonExpressionWriter
-
 from chi_pk.library.entry import Entry, read_description
-from chi_pk.symbolic.description import Description
-from chi_pk.symbolic.expressions import Expression
-from chi_pk.symbolic.naming import start_key
+from chi_pk.library.notation import equations_of
 
 
 class ParameterSummary(NamedTuple):
@@ -65,34 +60,5 @@ def summarise(entry: Entry) -> ModelSummary:
         **vars(entry),
         parameters=tuple(parameters),
         states=tuple(description.states),
-        equations=tuple(_equations(description)),
+        equations=tuple(equations_of(description)),
     )
-
-
-class _Writer(PythonExpressionWriter):
-    """Writes as an ``EquationModel`` is typed, with the prefix ``global.`` left out."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._function_prefix = ""
-        self.set_lhs_function(lambda name: _short(name.var()))
-
-    def _ex_number(self, number: myokit.Number) -> str:
-        return f"{number.eval():g}"
-
-
-def _short(key: str) -> str:
-    return key.removeprefix("global.")
-
-
-def _equations(description: Description) -> list[str]:
-    sides: dict[str, Expression] = {}
-    for key, state in description.states.items():
-        sides[f"dot({_short(key)})"] = state.derivative
-        sides |= {f"{kind}({_short(key)})": value for kind, value in state.modifiers.items()}
-        is_parameter = state.initial == myokit.Name(start_key(key))
-        if not is_parameter and myokit.Number(0) not in state.initial.walk():
-            sides[f"init({_short(key)})"] = state.initial
-    sides |= {_short(key): value for key, value in description.derived.items()}
-    writer = _Writer()
-    return [f"{left} = {writer.ex(right)}".replace(" + -", " - ") for left, right in sides.items()]

@@ -11,6 +11,7 @@ from chi_pk.plots.style import BLUE, Figure, escape, translucent
 
 PANEL_HEIGHT, PANEL_GAP = 170, 70  # pixels
 Trace = dict[str, Any]
+Axis = dict[str, Any]
 
 
 def band(
@@ -36,29 +37,35 @@ def grid(
     y_title: str,
     note: str = "",
     panel_height: int = PANEL_HEIGHT,
+    axes: Sequence[tuple[Axis, Axis]] = (),
 ) -> Figure:
     """Panels of traces, of which those with one name share a legend entry.
 
-    A ``note`` stands above them.
+    A ``note`` stands above them. ``axes`` gives each panel its own x and y axis, with titles.
     """
     n_rows = math.ceil(len(panels) / max_columns)
     n_columns = math.ceil(len(panels) / n_rows)
-    height = n_rows * (panel_height + PANEL_GAP) - PANEL_GAP
+    gap = PANEL_GAP + 30 * bool(axes and any(titles))
+    height = n_rows * (panel_height + gap) - gap
     figure = Figure().set_subplots(
         n_rows,
         n_columns,
         subplot_titles=[escape(title) for title in titles],
-        vertical_spacing=PANEL_GAP / height,
-        horizontal_spacing=0.06,
+        vertical_spacing=gap / height,
+        horizontal_spacing=0.08 if axes else 0.06,
     )
     traces, listed = [], {None}
     for i, panel in enumerate(panels):
         number = str(i + 1) if i else ""
-        axes = {"xaxis": f"x{number}", "yaxis": f"y{number}"}
+        own = {"xaxis": f"x{number}", "yaxis": f"y{number}"}
         for trace in panel:
             name = trace.get("name")
-            traces.append({"showlegend": name not in listed, "legendgroup": name, **axes, **trace})
+            traces.append({"showlegend": name not in listed, "legendgroup": name, **own, **trace})
             listed.add(name)
+        if axes:
+            figure.layout[f"xaxis{number}"].update(axes[i][0], title_standoff=6)
+            figure.layout[f"yaxis{number}"].update(axes[i][1], title_standoff=6)
+            continue
         if i + n_columns >= len(panels):
             figure.layout[f"xaxis{number}"].title = escape(x_title)
         if i % n_columns == 0:

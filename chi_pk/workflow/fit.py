@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,7 @@ class Fit:
         display: bool | None,
     ) -> "Fit":
         task, start = fitting.prepared(problem, settings, initial, omega, bounds)
-        estimate = task.run(start, display)
+        estimate = replace(task.run(start.copy(), display), start=start)
         if settings.method == "two_stage" and task.binding.population is None:
             task, estimate = fitting.with_sample_statistics(task, estimate)
         if not estimate.converged and settings.max_iterations != 0:

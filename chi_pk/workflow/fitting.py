@@ -153,7 +153,7 @@ def with_sample_statistics(task: Task, estimate: Estimate) -> tuple[Task, Estima
     quantities = task.binding.quantities
     theta = second_stage(quantities, np.zeros(len(quantities.names)), estimate.psi, used)
     psi = np.where(used[:, None], estimate.psi, quantities.typical(theta[None])[0])
-    return task, replace(estimate, theta=theta, psi=psi)
+    return task, replace(estimate, theta=theta, psi=psi, start=None)
 
 
 def _start(task: Task, theta: Array, covariances: dict[int, float]) -> Array:

@@ -1,0 +1,92 @@
+"""A model's equations and units, as people write them."""
+
+import functools
+from typing import Any
+
+import myokit
+from myokit.formats.python import PythonExpressionWriter
+
+from chi_pk.symbolic import expressions
+from chi_pk.symbolic.description import Description
+from chi_pk.symbolic.expressions import TIME, Expression
+from chi_pk.symbolic.naming import start_key
+
+
+class _Writer(PythonExpressionWriter):
+    """Writes as an ``EquationModel`` is typed, with the prefix ``global.`` left out."""
+
+    def __init__(self, description: Description) -> None:
+        super().__init__()
+        self._function_prefix, self._networks = "", list(description.networks.items())
+        self.set_lhs_function(lambda name: short(name.var()))
+        for node in (expressions.Tanh, expressions.Expit, expressions.Min, expressions.Max):
+            self._op_map[node] = self._ex_own_function
+        self._op_map[expressions.AtStart] = self._ex_own_function
+        self._op_map[expressions.NetworkOutput] = self._ex_network
+
+    def _ex_number(self, number: myokit.Number) -> str:
+        return f"{number.eval():.12g}"
+
+    def _ex_own_function(self, call: Any) -> str:
+        return f"{call._fname}({', '.join(map(self.ex, call))})"
+
+    def _ex_network(self, call: Any) -> str:
+        index, output, *inputs = call
+        name, network = self._networks[int(index.eval())]
+        picked = f"[{output.eval():.0f}]" if network.sizes[-1] > 1 else ""
+        return f"{name}({', '.join(map(self.ex, inputs))}){picked}"
+
+
+_writer = functools.lru_cache(maxsize=8)(_Writer)
+
+
+def short(key: str) -> str:
+    """A variable's name as it is shown."""
+    return "t" if key == TIME else key.removeprefix("global.")
+
+
+def text_of(expression: Expression, description: Description) -> str:
+    """One of a model's expressions."""
+    return _writer(description).ex(expression).replace(" + -", " - ")
+
+
+def equations_of(description: Description) -> list[str]:
+    """A line for each equation and event."""
+    sides: dict[str, Expression] = {}
+    for key, state in description.states.items():
+        sides[f"dot({short(key)})"] = state.derivative
+        sides |= {f"{kind}({short(key)})": value for kind, value in state.modifiers.items()}
+        start = text_of(state.initial, description)
+        if start != short(start_key(key)) and start != "0" and not start.startswith("0 * "):
+            sides[f"init({short(key)})"] = state.initial
+    sides |= {short(key): value for key, value in description.derived.items()}
+    lines = [f"{left} = {text_of(right, description)}" for left, right in sides.items()]
+    for event in description.events:
+        changes = (
+            f"{short(key)} = {text_of(v, description)}" for key, v in event.assignments.items()
+        )
+        lines.append(f"when {text_of(event.trigger, description)}: {', '.join(changes)}")
+    return lines
+
+
+def unit_of(key: str, description: Description) -> str:
+    """The unit that a model states for a variable, if it is a common one. Else it is empty."""
+    if key not in description.units:
+        return ""
+    unit = myokit.parse_unit(description.units[key])
+    return next((name for name, own in _common_units() if myokit.Unit.close(unit, own)), "")
+
+
+@functools.cache
+def _common_units() -> list[tuple[str, myokit.Unit]]:
+    """Of equal units, such as mg/L and µg/mL, the first is shown."""
+    units = myokit.units
+    times = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "week": 604_800}
+    prefixes = {"": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9, "p": 1e-12}
+    bases = {"g": units.g, "mol": units.mol}
+    amounts = [(p + name, base * f) for name, base in bases.items() for p, f in prefixes.items()]
+    return [
+        *((name, units.s * seconds) for name, seconds in times.items()),
+        *[("L", units.L), ("cm³", units.L / 1000), *amounts],
+        *((f"{name}/L", amount / units.L) for name, amount in amounts),
+    ]

@@ -1,0 +1,184 @@
+"""A model's compartments and the flows between them."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chi_pk.analysis.flows import Flow, flows_of, states_behind
+from chi_pk.arrays import Array
+from chi_pk.data.cells import listed
+from chi_pk.library.notation import short, text_of
+from chi_pk.plots.style import BLUE, COLOURS, VERMILION, Figure, escape, translucent
+
+MAX_STATES = 40
+# In pixels, with y pointing down.
+BOX, CELL, REACH = np.array([190.0, 50.0]), np.array([560.0, 125.0]), 75.0
+LABEL_WIDTH, LABEL_LINES = 30, 3  # characters, and lines
+_DARK, _GREY = "#333333", COLOURS[-1]
+
+
+def diagram_figure(model: Any, dosed: Sequence[str] | None = None) -> Figure:
+    """A box for each state and an arrow for each flow, from the model's equations.
+
+    An arrow carries its rate constant, or its whole rate if that is no multiple of the source.
+    A dashed line joins a state to a flow that it drives. States behind an output are shaded.
+
+    :param dosed: The states that take doses, if not the model's own route.
+    """
+    model = model.mechanistic_model() if hasattr(model, "mechanistic_model") else model
+    if (description := getattr(model, "_description", None)) is None:
+        raise ValueError("A diagram needs the model's equations, and this one is Python code.")
+    states = list(description.states)
+    if not 0 < len(states) <= MAX_STATES:
+        raise ValueError(f"The model has {len(states)} states; a diagram holds 1 to {MAX_STATES}.")
+    if dosed is None:
+        route = getattr(model, "_dosed_state", None)
+        dosed = [] if route is None else [states[route]]
+    dosed = [dosed] if isinstance(dosed, str) else list(dosed)
+    for name in set(dosed) - set(states):
+        raise ValueError(f"{name!r} is none of the states, {listed(states)}.")
+
+    flows, behind = flows_of(description), states_behind(description)
+    sheet = _Sheet(_places(states, dosed, flows))
+    outputs = dict(zip(model.outputs(), map(model._key, model._outputs), strict=True))
+    for name in states:
+        sheet.box(name, [label for label, key in outputs.items() if name in behind.get(key, ())])
+    pairs = {flow[:2] for flow in flows}
+    for name in dosed:
+        modifiers = description.states[name].modifiers.items()
+        lines = ["Dose", *(f"{kind}: {text_of(tree, description)}" for kind, tree in modifiers)]
+        sheet.dose(name, lines, is_beside_inflow=(None, name) in pairs)
+    for flow in flows:
+        middle = sheet.flow(flow, is_two_way=(flow.target, flow.source) in pairs)
+        # The partner in a reaction has its own arrow, with the same rate.
+        partners = {f.source for f in flows if f.rate == flow.rate}
+        for driver in sorted(flow.drivers - partners - {flow.target}):
+            sheet.influence(driver, middle)
+    return sheet.figure()
+
+
+def _places(states: list[str], dosed: list[str], flows: list[Flow]) -> dict[str, Array]:
+    """Rows by the distance from the dose. States that no flow reaches start further down."""
+    links = [(flow.source, flow.target) for flow in flows if flow.source and flow.target]
+    targets = {target for _, target in links}
+    places: dict[str, Array] = {}
+    depth = 0
+    for root in [*dosed, *sorted(states, key=targets.__contains__)]:
+        row = [] if root in places else [root]
+        while row:
+            for i, name in enumerate(row):
+                places[name] = CELL * [i - (len(row) - 1) / 2, depth]
+            near = (b for name in row for link in links for a, b in (link, link[::-1]) if a == name)
+            row, depth = [name for name in dict.fromkeys(near) if name not in places], depth + 1
+    return places
+
+
+class _Sheet:
+    """Collects the shapes and texts of a diagram."""
+
+    def __init__(self, places: dict[str, Array]):
+        self._places = places
+        self._shapes: list[dict[str, Any]] = []
+        self._notes: list[dict[str, Any]] = []
+        self._traces: list[dict[str, Any]] = []
+
+    def box(self, name: str, outputs: list[str]) -> None:
+        (x0, y0), (x1, y1) = self._places[name] + np.outer([-0.5, 0.5], BOX)
+        fill = "#D9EAF4" if outputs else "white"
+        corners = {"x0": x0, "y0": y0, "x1": x1, "y1": y1}
+        self._shapes.append({"type": "rect", "fillcolor": fill, "line_color": BLUE, **corners})
+        lines = [f"<b>{escape(_cut(short(name), 34))}</b>"]
+        if others := [short(output) for output in outputs if output != name]:
+            lines.append(escape(_cut(", ".join(others), 34)))
+        size = 14 if max(len(short(name)), len(", ".join(others))) < 22 else 10
+        self._text(self._places[name], "<br>".join(lines), escape(name), font_size=size)
+
+    def dose(self, name: str, lines: list[str], is_beside_inflow: bool) -> None:
+        head = self._places[name] - [BOX[0] / 2, 16 * is_beside_inflow]
+        tail = head - [REACH, 30 * is_beside_inflow]
+        self._arrow(tail, head, VERMILION)
+        text = "<br>".join(escape(_cut(line, LABEL_WIDTH)) for line in lines)
+        self._text(tail, text, escape("; ".join(lines)), xanchor="right", font_color=VERMILION)
+
+    def flow(self, flow: Flow, is_two_way: bool) -> Array:
+        """Draw an arrow with its label, and give its middle."""
+        if flow.source and flow.target:
+            tail, head = self._places[flow.source], self._places[flow.target]
+            if tail[1] == head[1]:
+                step = np.sign(head[0] - tail[0])
+                edge, aside = np.array([step * BOX[0] / 2, 0]), np.array([0, 20 * step])
+                anchors = {"yanchor": "top" if step > 0 else "bottom"}
+            else:
+                step = np.sign(head[1] - tail[1])
+                edge = np.array([np.sign(head[0] - tail[0]) * 55, step * BOX[1] / 2])
+                aside = np.array([22 * step * is_two_way, 0])
+                anchors = {"xanchor": "left" if step > 0 else "right"}
+            tail, head = tail + edge + aside, head - edge + aside
+            spot = 0.5 * (tail + head)
+            if tail[1] != head[1]:
+                # A slanting pair has one label above and one below.
+                slant = np.sign((head - tail).prod())
+                spot += [step * (5 + 25 * abs(slant)), -6 * step * slant]
+        elif flow.source:
+            tail = self._places[flow.source] + [BOX[0] / 2, 0]
+            spot = head = tail + np.array([REACH, 0])
+            anchors = {"xanchor": "left"}
+        else:
+            head = self._places[str(flow.target)] - [BOX[0] / 2, 0]
+            spot = tail = head - [REACH, 0]
+            anchors = {"xanchor": "right"}
+        self._arrow(tail, head, _DARK)
+        lines = textwrap.wrap(flow.label, LABEL_WIDTH, max_lines=LABEL_LINES, placeholder=" …")
+        self._text(spot, "<br>".join(map(escape, lines)), escape(flow.rate), **anchors)
+        return 0.5 * (tail + head)
+
+    def influence(self, name: str, end: Array) -> None:
+        centre = self._places[name]
+        start = centre + np.where(end < centre, -0.5, 0.5) * BOX
+        bend = np.array([end[0], start[1] + 0.2 * (end[1] - start[1])])
+        s = np.linspace(0, 1, 20)[:, None]
+        x, y = ((1 - s) ** 2 * start + 2 * s * (1 - s) * bend + s**2 * end).T
+        look = {
+            "line": {"color": translucent(_GREY, 0.8), "dash": "dash", "width": 1.3},
+            "marker": {"size": [0] * 19 + [8], "color": _GREY, "opacity": 1},
+        }
+        self._traces.append({"x": x, "y": y, "mode": "lines+markers", "hoverinfo": "skip", **look})
+
+    def figure(self) -> Figure:
+        centres, margin = np.array(list(self._places.values())), np.array([400, 70])
+        low, high = centres.min(axis=0) - margin, centres.max(axis=0) + margin
+        layout = {
+            "width": high[0] - low[0],
+            "height": high[1] - low[1],
+            "margin": dict.fromkeys("tblr", 0),
+            "xaxis": {"range": [low[0], high[0]], "visible": False},
+            "yaxis": {"range": [high[1], low[1]], "visible": False},
+            "shapes": self._shapes,
+            "annotations": self._notes,
+            "showlegend": False,
+        }
+        # Without a trace, Plotly would not lay out the axes.
+        return Figure([{"x": [], "y": []}, *self._traces], layout)
+
+    def _arrow(self, tail: Array, head: Array, hue: str) -> None:
+        ends = {
+            "x": head[0],
+            "y": head[1],
+            "ax": tail[0],
+            "ay": tail[1],
+            "axref": "x",
+            "ayref": "y",
+        }
+        self._notes.append(
+            {"text": "", "arrowhead": 2, "arrowwidth": 1.7, "arrowcolor": hue, **ends}
+        )
+
+    def _text(self, spot: Array, text: str, hover: str, **look: Any) -> None:
+        place = {"x": spot[0], "y": spot[1], "showarrow": False}
+        self._notes.append({"text": text, "hovertext": hover, **place, **look})
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"

@@ -1,0 +1,141 @@
+"""Figures of a fit's predictions, residuals and iterations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from chi_pk.plots.panels import Trace, band, grid
+from chi_pk.plots.points import (
+    MAX_POINTS,
+    axis,
+    by_output,
+    checked,
+    cloud,
+    line,
+    smoother,
+    suits_log,
+    thinning_note,
+)
+from chi_pk.plots.style import BLUE, COLOURS, Figure
+
+MAX_PANELS = 24
+PREDICTIONS = {"PRED": "Population prediction", "IPRED": "Individual prediction"}
+_GREY = COLOURS[-1]
+
+
+def prediction_figure(table: pd.DataFrame, log: bool | None = None) -> Figure:
+    """``DV`` against ``PRED`` and ``IPRED`` for each output, with the line of identity.
+
+    ``log`` sets the axes' scale. By default it is the log if all values are positive, and span
+    more than a factor of 100. The smoother leaves censored values out.
+    """
+    table = checked(table, "DV", *PREDICTIONS)
+    titles, panels, axes, note = [], [], [], thinning_note(table)
+    for name, rows in by_output(table):
+        values = rows[["DV", *PREDICTIONS]].to_numpy()
+        is_log = suits_log(values) if log is None else log
+        if is_log and (values <= 0).any():
+            note += f" Values of {name} that are not positive are left out."
+        shown = values[values > 0] if is_log else values
+        ends = [np.nanmin(shown), np.nanmax(shown)]
+        for column, title in PREDICTIONS.items():
+            trend = smoother(rows[rows["CENS"] == 0], column, "DV", (is_log, is_log))
+            panels.append([*cloud(rows, column, "DV"), line(ends, ends, "Identity"), *trend])
+            axes.append((axis(f"{title}, {column}", is_log), axis(f"Observed {name}", is_log)))
+            titles.append("")
+    return grid(titles, panels, 2, "", "", note.strip(), 380, axes)
+
+
+def residual_figure(
+    table: pd.DataFrame, pairs: Sequence[tuple[str, str]] | None = None, x_title: str = "Time"
+) -> Figure:
+    """Residuals for each output, with a smoother, and dotted lines that should hold 95% of them.
+
+    ``pairs`` names the columns of each panel, as in ``[("CWRES", "WT")]``. The default is
+    ``CWRES`` and ``NPDE`` against time and ``PRED``, and ``IWRES`` against time and ``IPRED``.
+    Where doses repeat, the time after dose is added.
+    """
+    table = checked(table, *(name for pair in pairs or [("TIME",)] for name in pair))
+    names = {"TIME": x_title, "TAD": f"Time after dose{x_title.removeprefix('Time')}"}
+    if pairs is None:
+        times = ["TIME", "TAD"] if _doses_repeat(table) else ["TIME"]
+        predictions = {"CWRES": "PRED", "NPDE": "PRED", "IWRES": "IPRED"}
+        pairs = [(y, x) for x in times for y in predictions] + list(predictions.items())
+    titles, panels, axes, outputs = [], [], [], list(by_output(table))
+    for name, rows in outputs:
+        for y, x in pairs:
+            if y not in rows or x not in rows or not len(own := rows.dropna(subset=[x, y])):
+                continue
+            is_log = x in PREDICTIONS and suits_log(own[x])
+            ends, reach = [own[x].min(), own[x].max()], 1.08 * max(own[y].abs().max(), 3)
+            limits = [line(ends, [z, z], color=_GREY, dash="dot") for z in (-1.96, 1.96)]
+            trend = smoother(own, x, y, (is_log, False))
+            panels.append([*cloud(own, x, y, "Observation"), line(ends, [0, 0]), *limits, *trend])
+            axes.append((axis(names.get(x, x), is_log), axis(y, range=[-reach, reach])))
+            titles.append(name if len(outputs) > 1 else "")
+    if not panels:
+        raise ValueError("The table has no CWRES, NPDE or IWRES. Give that of Fit.inspect().")
+    return grid(titles, panels, 3, "", "", thinning_note(table), 220, axes)
+
+
+def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "IWRES")) -> Figure:
+    """The quantiles of some columns against a standard normal's, for each output.
+
+    The band holds each point of an independent normal sample with 95% probability.
+    """
+    from scipy.special import betaincinv, ndtri
+
+    table = checked(table)
+    titles, panels, axes, outputs = [], [], [], list(by_output(table))
+    for name, rows in outputs:
+        for column in columns:
+            if column not in rows or (n := len(own := rows[np.isfinite(rows[column])])) < 2:
+                continue
+            ranks = np.arange(1, n + 1)
+            normal = ndtri((ranks - 0.375) / (n + 0.25))
+            # Evenly along the axis, which keeps every point in the tails.
+            kept = np.unique(
+                np.searchsorted(normal, np.linspace(*normal[[0, -1]], MAX_POINTS // 4))
+            )
+            kept = ranks - 1 if n <= MAX_POINTS // 4 else np.minimum(kept, n - 1)
+            points = own.sort_values(column).assign(normal_=normal).iloc[kept]
+            ends = (ndtri(betaincinv(kept + 1, n - kept, p)) for p in (0.025, 0.975))
+            panels.append(
+                [
+                    band(normal[kept], next(ends), next(ends), 0.18, "95% band", _GREY),
+                    line(normal[[0, -1]], normal[[0, -1]], "Standard normal"),
+                    *cloud(points, "normal_", column, None),
+                ]
+            )
+            moments = f"Mean {own[column].mean():.2f}, SD {own[column].std():.2f}"
+            titles.append(f"{name}. {moments}" if len(outputs) > 1 else moments)
+            axes.append((axis("Normal quantile"), axis(column)))
+    if not panels:
+        raise ValueError(f"The table has no values in {list(columns)}.")
+    return grid(titles, panels, 3, "", "", "", 250, axes)
+
+
+def convergence_figure(iterations: pd.DataFrame) -> Figure:
+    """Each column of ``Fit.iterations`` against the iteration, for up to 24 columns."""
+    table = checked(iterations)[list(iterations.columns)].dropna(axis=1, how="all")
+    panels: list[list[Trace]] = []
+    for _, values in list(table.items())[:MAX_PANELS]:
+        trace = line(values.dropna().index, values.dropna().to_numpy(), color=BLUE, width=1.8)
+        mode = "lines+markers" if values.count() < 30 else "lines"
+        panels.append([trace | {"mode": mode, "marker": {"size": 5}, "hoverinfo": "x+y"}])
+    titles = [{"ofv": "OFV", "gradient": "Gradient"}.get(name, name) for name in table]
+    note = f"The first {MAX_PANELS} of {len(titles)} columns." if len(titles) > MAX_PANELS else ""
+    figure = grid(titles[:MAX_PANELS], panels, 4, "Iteration", "", note, 140)
+    for title, y_axis in zip(titles, figure.select_yaxes(), strict=False):
+        y_axis.update(
+            zeroline=False, **({"type": "log", "nticks": 6} if title == "Gradient" else {})
+        )
+    return figure
+
+
+def _doses_repeat(table: pd.DataFrame) -> bool:
+    if "TAD" not in table:
+        return False
+    latest = (table["TIME"] - table["TAD"]).dropna()
+    return len(latest) > 0 and np.ptp(latest) > 1e-9 * table["TIME"].abs().max()
