@@ -43,13 +43,20 @@ class Trial:
 
     def blocks(self, thetas: Array, rng: np.random.Generator) -> Iterator[Array]:
         """New subjects and their observations for each θ, in blocks of ``(B, n_samples)``."""
+        for psi, outputs in self.output_blocks(thetas, rng):
+            yield self.submodels.draw(self.samples.schedule, outputs, psi, rng)
+
+    def output_blocks(
+        self, thetas: Array, rng: np.random.Generator
+    ) -> Iterator[tuple[Array, Array]]:
+        """The same without noise: the new subjects' ψ, and their outputs."""
         schedule = self.samples.schedule
         size = max(schedule.n_samples, self.flat.n_ids * self.flat.n_dim)
         step = max(_VALUES_AT_ONCE // size, 1)
-        with _progress(len(thetas)) as bar:
+        with progress(len(thetas)) as bar:
             for first in range(0, len(thetas), step):
-                psi = _individuals(self.flat, thetas[first : first + step], rng)
-                yield self.submodels.draw(schedule, self.outputs(psi), psi, rng)
+                psi = new_individuals(self.flat, thetas[first : first + step], rng)
+                yield psi, self.outputs(psi)
                 bar.update(len(psi))
 
     def frame(self, table_rows: "pd.DataFrame", **columns: Array) -> "pd.DataFrame":
@@ -88,11 +95,13 @@ class Trial:
         counts = np.diff(schedule.sample_starts)[chosen]
         values, first = np.empty(len(samples)), 0
         step = max(_VALUES_AT_ONCE // (n_subjects * max(counts.max(), self.flat.n_dim)), 1)
-        with _progress(len(thetas)) as bar:
+        with progress(len(thetas)) as bar:
             for start in range(0, len(thetas), step):
                 own = chosen[start : start + step]
                 flat = FlatPopulation(self.flat.plan, self.flat.covariates[own], self.flat.weights)
-                psi = _individuals(flat, thetas[start : start + step], rng).reshape(1, own.size, -1)
+                psi = new_individuals(flat, thetas[start : start + step], rng).reshape(
+                    1, own.size, -1
+                )
                 outputs = self.outputs(psi, own.ravel())
                 drawn = self.submodels.draw(schedule.select(own.ravel()), outputs, psi, rng)[0]
                 values[first : first + len(drawn)] = drawn
@@ -109,7 +118,8 @@ class Trial:
         return pd.DataFrame(columns, copy=False)
 
 
-def _individuals(flat: FlatPopulation, thetas: Array, rng: np.random.Generator) -> Array:
+def new_individuals(flat: FlatPopulation, thetas: Array, rng: np.random.Generator) -> Array:
+    """ψ of new subjects for each θ."""
     psi = flat.sample(thetas, rng).psi
     if np.isnan(psi).any():
         raise ValueError(
@@ -125,9 +135,8 @@ def _tiled(column: "pd.Series", n: int) -> Any:
     return column.array.take(np.tile(np.arange(len(column)), n))
 
 
-def _progress(total: int) -> Any:
+def progress(total: int, unit: str = "replicate") -> Any:
+    """A bar that shows once simulating has taken a second."""
     from tqdm.auto import tqdm
 
-    return tqdm(
-        total=total, desc="Simulating", unit="replicate", disable=None, delay=1, leave=False
-    )
+    return tqdm(total=total, desc="Simulating", unit=unit, disable=None, delay=1, leave=False)

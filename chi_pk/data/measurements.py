@@ -14,7 +14,7 @@ from chi_pk.data.numerals import label_of, number_of
 
 _SIDES = {"<": 1, "≤": 1, ">": -1, "≥": -1}
 _BELOW_LIMIT = re.compile(r"<\s*(L?LOQ|LL?Q|QL)|BL?LOQ|BLQ|BQL", re.IGNORECASE)
-_LIMIT_COLUMNS = ("LLOQ", "LOQ")
+LIMIT_COLUMNS = ("LLOQ", "LOQ")
 
 
 class Measurements(NamedTuple):
@@ -75,7 +75,7 @@ def _censored_cells(cells: Cells) -> tuple[Array, Array]:
         "in DV and set CENS to 1. To leave the value out, set MDV to 1."
     )
     cells.refuse_text("DV", sides == 0, "That is no number. " + advice)
-    for name in _LIMIT_COLUMNS:
+    for name in LIMIT_COLUMNS:
         if name in cells:
             limits = np.where(np.isnan(limits), cells.numbers(name, np.isnan(limits)), limits)
     cells.refuse(np.isnan(limits), "DV", advice + " A column LLOQ can give the limit too.")

@@ -118,13 +118,16 @@ class EventTable:
         values = np.array(self._by_record(self._cells.numbers(name)))
         if name in ZERO_IF_EMPTY:
             return np.nan_to_num(values)
-        # An occasion's own values come before those of the subject's other occasions.
         if np.isnan(values).any():
-            for groups in (np.cumsum(self._opens, dtype=np.int64), self._subjects):
-                values = filled(values, groups, self._locf)
+            values = self._filled(values)
             advice = "This subject has no value on any row. Give one, or leave the subject out."
             self._cells.refuse(self._by_row(np.isnan(values)), name, advice)
         return values
+
+    def source_rows(self, given: Mask) -> Array:
+        """For each row, the one that fills its gap in a column, as in ``column``; else NaN."""
+        rows = np.where(given, np.arange(len(given)), np.nan)
+        return self._by_row(self._filled(self._by_record(rows)))
 
     def subject_values(self, name: str) -> Array:
         """Each subject's one value of a column. A value that changes is refused."""
@@ -272,6 +275,12 @@ class EventTable:
         opens = self._evid >= RESET
         opens[self._starts[:-1]] = True
         return opens
+
+    def _filled(self, values: Array) -> Array:
+        # An occasion's own values come before those of the subject's other occasions.
+        for groups in (np.cumsum(self._opens, dtype=np.int64), self._subjects):
+            values = filled(values, groups, self._locf)
+        return values
 
     def _time_after_dose(self) -> Array:
         dosed = np.flatnonzero(is_dose(self._evid))

@@ -10,7 +10,7 @@ import xarray as xr
 from tqdm.auto import tqdm
 
 from chi_pk.analysis.draws import PosteriorDraws
-from chi_pk.analysis.simulation import _individuals
+from chi_pk.analysis.simulation import new_individuals
 from chi_pk.arrays import Array, Indices
 from chi_pk.data.cells import EVENT_COLUMNS, key_of
 from chi_pk.data.regimen import Regimen
@@ -134,7 +134,7 @@ class DrawnSubjects:
     def psi(self, draws: slice, rng: np.random.Generator) -> Array:
         """``(n_draws, n_subjects, n_dim)``."""
         binding, fitted, theta = self.binding, self.posterior.fitted, self.posterior.theta[draws]
-        psi, known = _individuals(binding.flat, theta, rng), self._known
+        psi, known = new_individuals(binding.flat, theta, rng), self._known
         if not len(known):
             return psi
         own = dict(zip(self._names, self.own[draws].transpose(2, 0, 1), strict=True))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from chi_pk.workflow.fit_precision import Precision
     from chi_pk.workflow.fit_subjects import Individuals
+    from chi_pk.workflow.fit_vpc import VPC
     from chi_pk.workflow.problem import ProblemModellingController
 
 
@@ -196,14 +197,69 @@ class Fit:
         """
         return self._precision.profile([names] if isinstance(names, str) else names, level)
 
-    def predict(self, events: Any = None) -> "pd.DataFrame":
+    def predict(self, events: Any = None, *, grid: Any = None) -> "pd.DataFrame":
         """``ID TIME DVID PRED IPRED`` for each ``EVID`` 0 record, by default of the fitted data.
 
         In a new table, a subject with observations gets its MAP forecast from those. One without
         keeps its fitted random effects if its ID was in the fit, and is otherwise typical.
+
+        :param grid: Predict every output at other times, under the table's doses and covariates:
+            at a list of times, or at a number of even ones for each subject, with more after
+            each dose and wherever a curve bends.
         """
-        individuals = self._individuals
-        return (individuals if events is None else individuals.forecast(events)).predictions()
+        individuals = self._individuals if events is None else self._individuals.forecast(events)
+        return individuals.predictions() if grid is None else individuals.curves(grid)
+
+    def inspect(
+        self, n: int = 1000, seed: Seed = 0, columns: str | Iterable[str] | bool = ()
+    ) -> "pd.DataFrame":
+        """``ID TIME TAD DVID DV PRED IPRED RES WRES IWRES CWRES NPDE`` for each observation used.
+
+        A residual is NaN where it has no meaning: censored and discrete values have an ``NPDE``
+        but no weighted residuals, and events have neither. ``CENS`` follows if any is censored.
+
+        :param n: The number of simulations behind ``NPDE``.
+        :param columns: Further columns of the data to add, or ``True`` for all.
+        """
+        from chi_pk.workflow.fit_tables import Observed
+
+        n, rng = whole_number(n, "n", 20), np.random.default_rng(seed)
+        return Observed(self._individuals).residuals(n, rng, columns)
+
+    def vpc(
+        self,
+        n: int = 500,
+        x: str = "TIME",
+        bins: Any = "auto",
+        stratify: str | Iterable[str] | None = None,
+        prediction_corrected: bool | str = False,
+        seed: Seed = None,
+        *,
+        quantiles: Iterable[float] = (0.05, 0.5, 0.95),
+        level: float = 0.95,
+        lloq: Any = None,
+        log_y: bool = False,
+    ) -> "VPC":
+        """A visual predictive check against ``n`` replicates, with a ``table`` and a ``figure``.
+
+        Continuous outputs are compared by quantiles and by their share beyond a limit of
+        quantification, discrete ones by proportions, and events by Kaplan-Meier curves.
+
+        :param x: ``"TIME"``, ``"TAD"``, ``"PRED"`` or any column of numbers.
+        :param bins: ``"auto"``, a number of bins with equal counts, or the edges.
+        :param stratify: Columns whose values each get their own panels.
+        :param prediction_corrected: Scale each value to its bin's median ``PRED``, or with
+            ``"additive"`` shift it there.
+        :param level: That of the simulated bands.
+        :param lloq: The lower limit of quantification: a number or a column, or a dict of them by
+            output. By default it is the column ``LLOQ``, or else read from the censored values.
+        """
+        from chi_pk.workflow.fit_tables import Observed
+        from chi_pk.workflow.fit_vpc import Check
+
+        n, rng = whole_number(n, "n", 2), np.random.default_rng(seed)
+        check = Check(Observed(self._individuals), n, level, rng)
+        return check.run(x, bins, stratify, prediction_corrected, quantiles, lloq, log_y)
 
     def simulate(
         self,

@@ -1,0 +1,179 @@
+"""The figure of a visual predictive check."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from chi_pk.analysis.vpc import ABOVE, BELOW
+from chi_pk.data.numerals import label_of
+from chi_pk.plots.panels import Trace, band, grid
+from chi_pk.plots.style import BLUE, INK, VERMILION, Figure, escape
+
+MAX_POINTS = 2000  # in a panel. More would only hide the bands.
+_GREY = "#666666"
+_HOVER = "%{x:.4g}: %{y:.4g}<extra>%{fullData.name}</extra>"
+
+
+class Look(NamedTuple):
+    """What a figure says beside the numbers."""
+
+    x: str
+    strata: Sequence[str]
+    outputs: Mapping[Any, str]  # by DVID
+    n: int
+    level: float
+    corrected: bool
+    log_y: bool
+    left_out: int
+
+
+class _Panel(NamedTuple):
+    title: str
+    traces: list[Trace]
+    x_title: str
+    y_title: str
+    y_axis: dict[str, Any]
+
+
+def vpc_figure(
+    quantiles: pd.DataFrame,
+    proportions: pd.DataFrame,
+    survival: pd.DataFrame,
+    points: pd.DataFrame,
+    look: Look,
+) -> Figure:
+    """From the tables of a ``VPC``. Panels of one kind have the same y axis."""
+    x_title = {"TIME": "Time", "TAD": "Time after dose"}.get(look.x.upper(), look.x)
+    panels: list[_Panel] = []
+    for label, name in look.outputs.items():
+        y_title = f"{name}, prediction-corrected" if look.corrected else name
+        data = dict(_strata(points, label, look))
+        for title, rows in _strata(quantiles, label, look):
+            traces = _quantile_traces(rows, data[title], look)
+            axis = {"type": "log", "dtick": "D2"} if look.log_y else {}
+            panels.append(_Panel(title, traces, x_title, y_title, axis))
+        own = proportions[proportions["DVID"] == label] if len(proportions) else proportions
+        for category in own["category"].unique() if len(own) else ():
+            is_limit = category in (BELOW, ABOVE)
+            y_title = f"Share of {name} " + (category if is_limit else f"= {category}")
+            for title, rows in _strata(own[own["category"] == category], label, look):
+                traces = _compared(rows, "x", look.level, BLUE)
+                axis = {"rangemode": "tozero", "tickformat": ".3~%"}
+                panels.append(_Panel(title, traces, x_title, y_title, axis))
+        for title, rows in _strata(survival, label, look):
+            steps = rows.iloc[np.arange(2 * len(rows) - 1) // 2]
+            steps = steps.assign(time=np.repeat(rows["time"].to_numpy(), 2)[1:])
+            traces = _compared(steps, "time", look.level, BLUE, mode="lines")
+            axis = {"range": [0, 1.03], "tickformat": ".0%"}
+            y_title = f"Event-free ({name})" if len(look.outputs) > 1 else "Event-free"
+            panels.append(_Panel(title, traces, "Time at risk", y_title, axis))
+    return _arranged(panels, _note(quantiles, points, look))
+
+
+def _strata(table: pd.DataFrame, label: Any, look: Look) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The title and rows of each stratum of one output."""
+    if not len(table) or not len(own := table[table["DVID"] == label]):
+        return
+    if not look.strata:
+        yield "", own
+        return
+    for values, rows in own.groupby(list(look.strata), dropna=False, sort=False):
+        texts = ["missing" if pd.isna(value) else label_of(value) for value in values]
+        yield ", ".join(f"{a} = {b}" for a, b in zip(look.strata, texts, strict=True)), rows
+
+
+def _compared(
+    rows: pd.DataFrame, x: str, level: float, hue: str, of: str = "", mode: str = "lines+markers"
+) -> list[Trace]:
+    """The simulated band and median of one statistic, and then the observed one."""
+    at, lower, upper = (rows[name].to_numpy() for name in (x, "lower", "upper"))
+    name = f"Simulated{of}, {100 * level:g}% band"
+    area = band(at, lower, upper, 0.25, name, hue)
+    if len(at) == 1:  # One bin has no width to fill.
+        area |= {"mode": "lines", "line": {"color": area["fillcolor"], "width": 40}}
+    shared = {"x": at, "hovertemplate": _HOVER}
+    median = {"y": rows["median"].to_numpy(), "mode": "lines", "line": {"color": hue, "width": 1}}
+    observed = {"y": rows["observed"].to_numpy(), "mode": mode, "marker": {"size": 5}}
+    dash = "dash" if hue == BLUE and of else "solid"
+    return [
+        area,
+        shared | median | {"name": name},
+        shared
+        | observed
+        | {"name": f"Observed{of}", "line": {"color": INK, "dash": dash, "width": 1.6}},
+    ]
+
+
+def _quantile_traces(rows: pd.DataFrame, data: pd.DataFrame, look: Look) -> list[Trace]:
+    floor = np.nan
+    if look.log_y:  # A band that reaches 0 runs to the foot of the data.
+        shown = np.concatenate([data["y"], rows["median"]])
+        floor = np.min(shown[shown > 0], initial=np.abs(shown).max()) / 2
+        rows = rows.assign(lower=rows["lower"].clip(floor), upper=rows["upper"].clip(floor))
+    if len(data) > MAX_POINTS:
+        data = data.sample(MAX_POINTS, random_state=0)
+    opacity = float(np.clip(7 / np.sqrt(len(data)), 0.2, 0.5))
+    traces = [
+        {
+            "x": own["x"].to_numpy(),
+            "y": own["y"].to_numpy(),
+            "mode": "markers",
+            "marker": {"color": _GREY, "size": 4 + 2 * is_censored, "opacity": opacity}
+            | ({"symbol": "x-thin-open"} if is_censored else {}),
+            "name": "Censored, at the limit" if is_censored else "Data",
+            "hoverinfo": "skip",
+        }
+        for is_censored, own in data.groupby("censored")
+    ]
+    outer = ", ".join(f"{100 * level:g}%" for level in rows["quantile"].unique() if level != 0.5)
+    parts = [
+        _compared(
+            own, "x", look.level, *((VERMILION, " median") if q == 0.5 else (BLUE, f" {outer}"))
+        )
+        for q, own in rows.groupby("quantile")
+    ]
+    traces += [trace for layer in zip(*parts, strict=True) for trace in layer]
+    if "lloq" in rows and not look.corrected and rows["lloq"].notna().any():
+        limits = rows.drop_duplicates("bin")
+        x = np.clip(limits[["start", "end"]].to_numpy().ravel(), data["x"].min(), data["x"].max())
+        line = {"mode": "lines", "line": {"color": _GREY, "dash": "dot", "width": 1}}
+        y = np.repeat(limits["lloq"].to_numpy(), 2)
+        traces.append({"x": x, "y": y, "name": "Limit of quantification"} | line)
+    return traces
+
+
+def _note(quantiles: pd.DataFrame, points: pd.DataFrame, look: Look) -> str:
+    notes = [f"{look.n:,} replicates."]
+    if look.left_out:
+        notes.append(f"{look.left_out:,} observations are in no bin.")
+    if len(quantiles):
+        if quantiles["observed"].isna().any():
+            notes.append("Observed quantiles that censoring hides are left out.")
+        if points.groupby(["DVID", *look.strata], dropna=False).size().max() > MAX_POINTS:
+            notes.append(f"A panel shows at most {MAX_POINTS:,} points, drawn at random.")
+        if look.log_y and (points["y"] <= 0).any():
+            notes.append("The log axis hides values of 0 or less.")
+    return " ".join(notes)
+
+
+def _arranged(panels: Sequence[_Panel], note: str) -> Figure:
+    kinds = [panel.y_title for panel in panels]
+    n_strata = max(map(kinds.count, kinds))
+    is_pair = len(panels) == 2 and kinds[1].endswith((BELOW, ABOVE))
+    columns = 1 if is_pair else n_strata if n_strata in (2, 3) else 2 if len(panels) < 5 else 3
+    height = 400 if len(panels) == 1 else 270 if len(panels) < 7 else 210
+    titles = [panel.title for panel in panels]
+    figure = grid(titles, [panel.traces for panel in panels], columns, "", "", note, height)
+    axes = {}
+    for i, panel in enumerate(panels):
+        number, first = str(i + 1) if i else "", kinds.index(panel.y_title)
+        axes[f"xaxis{number}"] = {"title": {"text": escape(panel.x_title), "standoff": 4}}
+        axes[f"yaxis{number}"] = {
+            "title": {"text": escape(panel.y_title), "standoff": 4},
+            "matches": None if first == i else f"y{first + 1 if first else ''}",
+            "zeroline": False,
+            **panel.y_axis,
+        }
+    return figure.update_layout(axes)
