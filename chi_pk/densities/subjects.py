@@ -13,7 +13,7 @@ from chi_pk.data.observations import Observations
 from chi_pk.densities.channels import Layout, check, describe
 from chi_pk.densities.hazards import rises
 from chi_pk.densities.submodels import Submodels
-from chi_pk.kernel.solution import Simulator, Solution
+from chi_pk.kernel.solution import Simulator, Solution, contracted
 from chi_pk.models.error.channel import Channel
 from chi_pk.models.error.looping import gives
 from chi_pk.models.fixing import FixedParameters
@@ -86,6 +86,12 @@ class SubjectLikelihoods:
         )
 
     @cached_property
+    def prefers_reverse(self) -> bool:
+        """Whether ``pull_back`` is far cheaper than all the sensitivities."""
+        simulator = self._simulator or self._build_simulator()
+        return simulator.prefers_reverse and self._layout.steps is None
+
+    @cached_property
     def pointwise_order(self) -> Indices:
         """For each entry of ``pointwise``, its position in ``observations``."""
         schedule = self.observations.schedule
@@ -106,8 +112,7 @@ class SubjectLikelihoods:
     def values_and_gradients(self, psi: Array) -> tuple[Array, Array]:
         """``(n_batch, n_subjects)``, and the gradients in the shape of ``psi``."""
         wrt = self.submodels.wrt
-        simulator = self._simulator or self._build_simulator()
-        in_reverse = simulator.prefers_reverse and self._layout.steps is None
+        in_reverse = self.prefers_reverse
         f, sensitivities, _ = self.simulate(psi, () if in_reverse else wrt)
         parts = (np.zeros if in_reverse else np.empty)((1 + len(self.names), *f.shape))
         d_f = self._differentiate(f, psi, parts)
@@ -115,7 +120,7 @@ class SubjectLikelihoods:
             np.multiply(sensitivities, d_f, out=parts[1 : 1 + len(wrt)])
         totals = self.totals(parts)
         if in_reverse:
-            totals[1 : 1 + len(wrt)] = simulator.pull_back(psi, d_f, self._rows).transpose(2, 0, 1)
+            totals[1 : 1 + len(wrt)] = self.pull_back(psi, d_f).transpose(2, 0, 1)
         if not math.isfinite(np.add.reduce(totals, axis=None)):
             failed = ~np.isfinite(totals).all(axis=0)
             totals[:, failed] = 0.0
@@ -168,6 +173,13 @@ class SubjectLikelihoods:
             steps = steps[positions_of(self.schedule.sample_starts, subjects)]
         values, sensitivities, failure = solution
         return Solution(rises(values, steps), rises(sensitivities, steps), failure)
+
+    def pull_back(self, psi: Array, seeds: Array) -> Array:
+        """The gradient of each row's sum of seeds × predictions, in the mechanistic parameters."""
+        if self.prefers_reverse:
+            return (self._simulator or self._build_simulator()).pull_back(psi, seeds, self._rows)
+        counts = np.diff(self.schedule.sample_starts)
+        return contracted(self.simulate(psi, self.submodels.wrt), seeds, counts)
 
     def theta(self, psi: Array, channel: Channel) -> list[Any]:
         """The parameters of a channel's error model, ready for its methods."""

@@ -28,7 +28,7 @@ def loosened(log_posterior: Any) -> Any:
 
 def _individual(likelihood: LogLikelihood) -> LogLikelihood:
     twin = copy.copy(likelihood)
-    twin._submodels, twin._batch = _submodels(likelihood._submodels), None
+    twin._submodels, twin._batch = loosened_submodels(likelihood._submodels), None
     return twin
 
 
@@ -37,12 +37,15 @@ def _hierarchy(likelihood: HierarchicalLogLikelihood) -> HierarchicalLogLikeliho
     if not isinstance(own := joint.subjects, SubjectLikelihoods):
         return likelihood
     twin = copy.copy(likelihood)
-    subjects = SubjectLikelihoods.of(_submodels(own.submodels), own.observations, own.own_regimen)
+    subjects = SubjectLikelihoods.of(
+        loosened_submodels(own.submodels), own.observations, own.own_regimen
+    )
     twin._flatten(subjects, joint.flat.covariates)
     return twin
 
 
-def _submodels(submodels: Submodels) -> Submodels:
+def loosened_submodels(submodels: Submodels) -> Submodels:
+    """The same for the models of a likelihood."""
     model = submodels.mechanistic
     if not isinstance(model, DescribedModel) or model._settings.rel_tol or model._settings.abs_tol:
         return submodels

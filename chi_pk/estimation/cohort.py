@@ -36,6 +36,7 @@ class Dimensions:
         ]
         self.linked = np.array([flat.links[dim] is not Link for dim in flat.gaussian_dims], bool)
         self.axes = np.eye(flat.n_dim)[self.random]  # (k, d)
+        self.forward = tuple(sorted(d for d in flat.gaussian_dims if d < self.n_mechanistic))
         self.differenced = not (
             subjects.differentiable or subjects.submodels.mechanistic._is_differentiable()
         )
@@ -86,16 +87,18 @@ class Cohort:
         """``(1 + k, N, d)``: φ, and then φ after each step."""
         return np.concatenate([phi[None], phi + steps.T[:, :, None] * self.dims.axes[:, None]])
 
-    def predict(self, phi: Array) -> tuple[Array, Array, Array, Array]:
-        """ψ, dψ/dφ at each sample, the predictions, and their sensitivities to ψ."""
+    def unlinked(self, phi: Array) -> tuple[Array, Array]:
+        """ψ and dψ/dφ."""
         psi, slopes = phi.copy(), np.ones(phi.shape)
         for link, dims in self.dims.links:
             psi[..., dims] = own = link.invert(phi[..., dims])
             slopes[..., dims] = link.slope(own)
-        if self.dims.differenced:
-            f, sensitivities = self._differenced(psi)
-        else:
-            f, sensitivities, _ = self.subjects.simulate(psi, self.subjects.submodels.wrt)
+        return psi, slopes
+
+    def predict(self, phi: Array) -> tuple[Array, Array, Array, Array]:
+        """ψ, dψ/dφ at each sample, the predictions, and their sensitivities to ψ."""
+        psi, slopes = self.unlinked(phi)
+        f, sensitivities = self._differenced(psi) if self.dims.differenced else self._simulate(psi)
         return psi, slopes.transpose(2, 0, 1).take(self.owners, 2), f, sensitivities
 
     def score(self, phi: Array) -> Scores:
@@ -143,6 +146,15 @@ class Cohort:
         else:
             products = np.einsum("ukn,uvn,vln->kln", own, weights, own)
         return self.subjects.totals(products).transpose(2, 0, 1)
+
+    def beyond_inputs(
+        self, scores: Scores, steps: Array, weights: Array, d_weights: Array, d_own: Array
+    ) -> Array | float:
+        """The information's share of a gradient in φ, in dimensions that ``inputs`` leave out."""
+        return 0.0
+
+    def _simulate(self, psi: Array) -> tuple[Array, Array]:
+        return self.subjects.simulate(psi, self.subjects.submodels.wrt)[:2]
 
     def _differenced(self, psi: Array) -> tuple[Array, Array]:
         """The predictions of a model that gives no sensitivities, and central differences."""

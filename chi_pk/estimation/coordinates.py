@@ -24,6 +24,7 @@ class Coordinates:
         self._own = np.array(
             [role.kind in ("pooled", "heterogeneous") for role in self._roles], bool
         )
+        self._own &= ~model.weights.mask  # Their search has scales of its own.
         self._scale = np.where(start == 0, 1.0, LINEAR_BELOW * np.abs(start))
         self.start = self._to_x(placement.to_v(start[None])[0])
         floored = self._own & (placement.lower == 0) & ~model.bounded
@@ -43,7 +44,7 @@ class Coordinates:
                 self._per_unit[index] = 1 / (np.abs(flat.covariates[:, role.covariate]).max() or 1)
             if role.kind in ("sd", "correlation"):
                 self._per_unit[index] = 0.5
-        self._unit = self._own.copy()
+        self._unit = self._own | model.weights.mask
         self._unit[placement.angles] = True
         for block in placement.blocks:
             self._unit[block.correlations] = isinstance(block, AngleBlock)

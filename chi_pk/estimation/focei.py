@@ -35,6 +35,7 @@ def with_adjoint(cohort: Cohort, modes: Probe) -> tuple[Marginal, Array, Array]:
     by_sample += pull_back_inputs(cohort, scores.inputs, modes.steps, d_own)
 
     d_phi = 2 * scores.gradient[0] + cohort.subjects.totals(by_sample).T
+    d_phi += cohort.beyond_inputs(scores, modes.steps, weights, d_weights, d_own)
     d_factor = outer(d_phi[:, random], modes.z) + 2 * information @ gain
     d_z = 2 * modes.z + times(factor.mT, d_phi[:, random])
     fixed = Marginal(2 * modes.joint + log_determinant, d_phi, d_factor, information)

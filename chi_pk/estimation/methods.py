@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Seed
-from chi_pk.estimation import fo, foce, focei, laplace, pooled, search
+from chi_pk.estimation import fo, foce, focei, laplace, pooled, reverse, search
 from chi_pk.estimation.cohort import Dimensions
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.objective import Method, Objective
@@ -29,6 +29,7 @@ def estimate(
     max_iterations: int | None = None,
     seed: Seed = None,
     monitor: Monitor | None = None,
+    may_give_up: bool = False,
     **options: Any,
 ) -> Estimate:
     """Fit a model from the start θ. Without random effects, every method is the pooled fit."""
@@ -45,7 +46,7 @@ def estimate(
         result = module.estimate(model, start, max_iterations, rng, monitor, **options)
     else:
         result = search.estimate(
-            objective(model, method, **options), start, max_iterations, monitor
+            objective(model, method, **options), start, max_iterations, monitor, may_give_up
         )
     result.history = monitor.history
     return result
@@ -61,12 +62,12 @@ def objective(model: MixedModel, method: str, **options: Any) -> Objective:
         return Objective(model, Method(pooled.marginal, is_conditional=False))
     if method == "agq":
         n_nodes = options.get("n_nodes", default_nodes(model.n_effects))
-        return Objective(model, Method(Quadrature(n_nodes, model.n_effects)))
+        return Objective(model, _conditional(model, Quadrature(n_nodes, model.n_effects)))
     chosen = {
         "fo": Method(fo.marginal, is_conditional=False),
         "foce": Method(foce.marginal, cohort=foce.HeldCohort),
-        "focei": Method(focei.marginal),
-        "laplace": Method(laplace.marginal),
+        "focei": _conditional(model, focei.marginal),
+        "laplace": _conditional(model, laplace.marginal),
     }
     return Objective(model, chosen[method])
 
@@ -78,6 +79,12 @@ def check(model: MixedModel, method: str) -> None:
     if reason := _obstacle(model, method):
         others = ", ".join(f'"{other}"' for other in METHODS if not _obstacle(model, other))
         raise ValueError(f'The method "{method}" {reason}. These can fit this model: {others}.')
+
+
+def _conditional(model: MixedModel, marginal: Any) -> Method:
+    if model.subjects.prefers_reverse:
+        return Method(reverse.in_reverse(marginal), cohort=reverse.ReverseCohort)
+    return Method(marginal)
 
 
 def _refuse_unknown(method: str, options: Collection[str], known: Collection[str]) -> None:

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array
 from chi_pk.densities.subjects import SubjectLikelihoods
+from chi_pk.estimation.weights import Penalised, Weights
 from chi_pk.models.error.batch import step_for
 from chi_pk.models.population import PooledModel
 from chi_pk.models.population.flat import flatten
-
-if TYPE_CHECKING:
-    from chi_pk.models.batch_prior import BatchPrior
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -34,7 +32,8 @@ class MixedModel:
         gaussian: Whether all random effects are of the Gaussian family.
         lower, upper: The ends of each θ, from its support, the prior and the bounds.
         bounded: Which θ have an end that is narrower than their support.
-        prior: A ``BatchPrior``, or ``None``.
+        weights: Where θ holds networks' weights.
+        prior: A ``BatchPrior``, or the like with the weights' penalty, or ``None``.
     """
 
     def __init__(
@@ -68,9 +67,12 @@ class MixedModel:
         self.random_dims = [dim for dim in flat.hierarchical_dims if dim not in idle]
         support = flat.support(subjects.submodels.lower_bounds())
         self.lower, self.upper = (end.copy() for end in support)
-        self.prior: BatchPrior | None = None
+        self.prior: Any = None
         if prior is not None:
             self._add_prior(prior)
+        self.weights = Weights(subjects.submodels, flat)
+        if self.weights.l2.any():
+            self.prior = Penalised(self.prior, self.weights.l2)
         for name, ends in (bounds or {}).items():
             self._add_bound(name, *ends)
         self.bounded = (self.lower > support[0]) | (self.upper < support[1])

@@ -164,4 +164,5 @@ class RoughFit:
 
 def predictions(subjects: SubjectLikelihoods, psi: Array) -> Array:
     """The predictions, from the kernel with sensitivities: the fit compiles that one anyway."""
-    return subjects.simulate(psi, subjects.submodels.wrt[: subjects.differentiable]).values
+    is_forward = subjects.differentiable and not subjects.prefers_reverse
+    return subjects.simulate(psi, subjects.submodels.wrt[:is_forward]).values

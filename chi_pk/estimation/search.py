@@ -3,17 +3,20 @@
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.estimation import weight_search
 from chi_pk.estimation.boundary import on_boundary
 from chi_pk.estimation.coordinates import Coordinates
 from chi_pk.estimation.matrices import times
 from chi_pk.estimation.objective import Evaluation, Objective
-from chi_pk.estimation.quadratic import Point
+from chi_pk.estimation.quadratic import Point, Quadratic
+from chi_pk.estimation.restraint import Restraint
 from chi_pk.estimation.result import Estimate, Monitor
-from chi_pk.estimation.trust_region import minimise
+from chi_pk.estimation.trust_region import ASTRAY, minimise
 
 MAX_ITERATIONS = 1000
 TOLERANCE, POOLED_TOLERANCE = 1e-6, 1e-8  # what may be left to gain, in -2 log L
 FLAT = 1e-4  # A parameter is at 0 if it costs less than this to put it there.
+LOOSE = 0.5  # what a weak prior must change, in -2 log L, for the variances to count as loose
 
 
 class Search:
@@ -57,6 +60,16 @@ class Search:
             hessian += (vectors * np.maximum(values, 0)) @ vectors.T
         return hessian
 
+    def is_loose(self, point: Point) -> bool:
+        """Whether the variances are so large and ill determined that a weak prior moves them."""
+        coordinates, x = self.coordinates, point.x
+        precisions = 2 * Restraint(self.model).precisions
+        pull = coordinates.placement.pull_back_theta(
+            coordinates.to_v(x), precisions * coordinates.to_theta(x)
+        )
+        hessian = self.expected_hessian(point) + np.diag(precisions.max() * (pull != 0))
+        return Quadratic(self, point._replace(gradient=pull), hessian).remaining > LOOSE
+
     def _evaluate(self, xs: Array, near: Point | None) -> tuple[Array, Array, Evaluation]:
         result = self.objective.evaluate(self.coordinates.to_v(xs), near and near.details.expansion)
         values = np.add.reduce(result.values, 1)
@@ -78,9 +91,16 @@ class Search:
 
 @np.errstate(all="ignore")
 def estimate(
-    objective: Objective, start: Array, max_iterations: int | None, monitor: Monitor
+    objective: Objective,
+    start: Array,
+    max_iterations: int | None,
+    monitor: Monitor,
+    may_give_up: bool = False,
 ) -> Estimate:
-    """Search from a start. After Ctrl-C the result is the best point so far."""
+    """Search from a start. After Ctrl-C the result is the best point so far.
+
+    If it ``may_give_up``, it does so among jumps where the variances are loose.
+    """
     model, search = objective.model, Search(objective, start)
     point = search.at(search.coordinates.start, None)
     if not np.isfinite(point.value):
@@ -98,14 +118,20 @@ def estimate(
         monitor.record(search.coordinates.to_theta(accepted.x), accepted.value, gradient)
 
     tolerance = TOLERANCE if model.random_dims else POOLED_TOLERANCE
+    is_astray = search.is_loose if may_give_up and model.prior is None else None
     try:
-        point, converged, message = minimise(search, point, tolerance, limit, report)
+        point, converged, message = (
+            weight_search.minimise(model, start, search, point, max_iterations, report)
+            if model.weights
+            else minimise(search, point, tolerance, limit, report, is_astray)
+        )
     except KeyboardInterrupt:
         result = _result(search, point, search.coordinates.to_theta(point.x), False, "Interrupted.")
         result.interrupted = True
         return result
     result = _result(search, point, search.coordinates.to_theta(point.x), converged, message)
     result.on_boundary = _on_boundary(search, point)
+    result.strayed = (converged, message) == ASTRAY
     return result
 
 
@@ -125,7 +151,10 @@ def _result(search: Search, point: Point, theta: Array, converged: bool, message
 
 def _on_boundary(search: Search, point: Point) -> list[str]:
     v, expansion = search.coordinates.to_v(point.x), point.details.expansion
-    information = search.objective.expected_hessian(v, expansion and expansion.z).diagonal()
+    if search.model.weights:
+        information = weight_search.information(search, point)
+    else:
+        information = search.objective.expected_hessian(v, expansion and expansion.z).diagonal()
     return on_boundary(search.model, search.coordinates, point.x, information, FLAT)
 
 

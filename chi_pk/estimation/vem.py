@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, whole_number
-from chi_pk.estimation import limited_memory, trust_region
+from chi_pk.estimation import limited_memory, trust_region, weight_search
 from chi_pk.estimation.ascent import Ascent, ascend
 from chi_pk.estimation.complete_data import CompleteData, by_subject, products
 from chi_pk.estimation.conclusion import concluded
@@ -166,6 +166,7 @@ def estimate(
 ) -> Estimate:
     """Maximise the bound, plus any log-prior. ``n_draws`` points stand for each Gaussian."""
     data, large, least = CompleteData(model, theta), len(theta) >= MANY, 2 * model.n_effects + 2
+    large |= bool(model.weights)
     if n_draws is None:
         n_draws = least + (4 if large or not data.is_compiled else 24)
     n_importance = n_importance and whole_number(n_importance, "n_importance", 1)
@@ -190,8 +191,11 @@ def estimate(
     else:
         minimise = limited_memory.minimise if large else trust_region.minimise
         try:
-            outcome = minimise(bound, point, TOLERANCE, max_iterations or MAX_ITERATIONS, report)
-            point, converged, message = outcome
+            point, converged, message = (
+                weight_search.minimise(model, theta, bound, point, max_iterations, report)
+                if model.weights
+                else minimise(bound, point, TOLERANCE, max_iterations or MAX_ITERATIONS, report)
+            )
         except KeyboardInterrupt:
             message, interrupted = "Interrupted.", True
     guess = bound.gaussians(point)

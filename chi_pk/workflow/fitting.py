@@ -14,6 +14,7 @@ from chi_pk.densities.subjects import SubjectLikelihoods
 from chi_pk.estimation import given, methods
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.result import Estimate, Monitor
+from chi_pk.estimation.weights import Weights
 from chi_pk.models.population import (
     CovariatePopulationModel,
     GaussianModel,
@@ -45,6 +46,7 @@ class Settings:
     max_iterations: int | None = None
     seed: Seed = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    restarts: int | None = None  # of networks' weights
 
     @classmethod
     def checked(
@@ -59,7 +61,9 @@ class Settings:
             )
         if max_iterations is not None:
             max_iterations = whole_number(max_iterations, "max_iterations", 0)
-        return cls(name, {}, bool(use_prior), max_iterations, seed, options)
+        if (restarts := options.pop("restarts", None)) is not None:
+            restarts = whole_number(restarts, "restarts", 1)
+        return cls(name, {}, bool(use_prior), max_iterations, seed, options, restarts)
 
     @property
     def estimator(self) -> str:
@@ -92,8 +96,12 @@ class Task:
         return cls(problem, settings, binding, model)
 
     def run(self, theta: Array, display: bool | None = None) -> Estimate:
-        """Search from a start."""
+        """Search from a start. Networks' weights that are NaN in it are trained from draws."""
         model, settings = self.model, self.settings
+        if np.isnan(theta[model.weights.mask]).any():
+            from chi_pk.workflow.network_fitting import trained
+
+            return trained(self, theta, display)
         if settings.method == "two_stage":
             from chi_pk.estimation import individual
 
@@ -102,7 +110,14 @@ class Task:
             )
         monitor = Monitor(model.names, display, model.n_continuous * LOG_2PI)
         arguments = settings.max_iterations, settings.seed, monitor
-        return methods.estimate(model, settings.estimator, theta, *arguments, **settings.options)
+        method, options = settings.estimator, settings.options
+        result = methods.estimate(model, method, theta, *arguments, True, **options)
+        if not result.strayed:
+            return result
+        from chi_pk.estimation.recovery import Recovery
+
+        recovery = Recovery(model, method, options, settings.max_iterations, monitor)
+        return recovery.after(result, theta, self.binding.quantities)
 
 
 def prepared(
@@ -160,6 +175,15 @@ def _start(task: Task, theta: Array, covariances: dict[int, float]) -> Array:
     model, quantities = task.model, task.binding.quantities
     given.check_within(quantities, theta, model.lower, model.upper)
     theta[list(covariances)] = 0.0
+    is_drawn = np.isnan(theta) & model.weights.mask
+    if task.settings.restarts is not None and not is_drawn.any():
+        raise ValueError(
+            "restarts draws networks' weights, and none is free and left out of initial."
+        )
+    if is_drawn.any() and task.settings.max_iterations != 0:
+        from chi_pk.workflow.network_fitting import start_beside_weights
+
+        return start_beside_weights(task, theta, covariances)
     if not np.isnan(theta).any():
         return given.with_correlations(quantities, theta, covariances)
     from chi_pk.estimation.starts import completed, most_promising
@@ -217,6 +241,7 @@ def _check_two_stage(problem: "Problem", settings: Settings, binding: Binding) -
     roles = binding.flat.roles
     obstacles = {
         "occasions": problem._occasions,
+        "a network": Weights(binding.submodels, binding.flat),
         "a prior": settings.use_prior,
         "a population of one": binding.flat.n_hierarchical_dim
         and binding.subjects.counts.astype(bool).sum() < 2,

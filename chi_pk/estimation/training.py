@@ -1,0 +1,203 @@
+"""Training networks from several starts, before a method's own search finishes the best.
+
+All restarts are rows of one batch. They first fit the data roughly, which needs no error model,
+so predictions may start at 0. Without random effects they then maximise the likelihood. With
+them, the effects are parameters of the rough fit, and the restarts then race by FOCEI.
+"""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from chi_pk.arrays import Array, Indices, Mask
+from chi_pk.densities.subjects import SubjectLikelihoods
+from chi_pk.densities.tolerance import loosened_submodels
+from chi_pk.estimation import methods
+from chi_pk.estimation.coordinates import Coordinates
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.placement import Placement
+from chi_pk.estimation.quasi_newton import Descent
+from chi_pk.estimation.weight_scales import Scaling
+from chi_pk.estimation.weight_search import MAX_ITERATIONS, TOLERANCE
+from chi_pk.estimation.weight_starts import Starts
+
+N_RESTARTS = 8
+ROUGH_ERROR = 0.03  # the relative error that a rough fit assumes, so that no penalty silences it
+ROUGH_STEPS, SIZING_STEPS, BATCH_STEPS = 200, 25, 1500
+RACE = ((4, 30), (2, 100))  # how many restarts go on, and for how many iterations
+
+Loss = Callable[[Array], tuple[Array, Array]]  # of ψ: -2 log L by row, and its gradient
+
+
+class Restarts(NamedTuple):
+    """Their ends, best first."""
+
+    thetas: Array
+    objectives: Array  # -2 log L less twice any log-prior; NaN for those that left a race
+    interrupted: bool
+
+
+@np.errstate(all="ignore")
+def train(
+    model: MixedModel,
+    theta: Array,
+    n: int,
+    max_iterations: int | None,
+    rng: np.random.Generator,
+) -> Restarts:
+    """From θ, with ``n`` draws of the weights that are NaN in it."""
+    model, subjects = copy.copy(model), model.subjects
+    model.subjects = SubjectLikelihoods.of(
+        loosened_submodels(subjects.submodels), subjects.observations, subjects.own_regimen
+    )
+    limit, interrupted = max_iterations or MAX_ITERATIONS, False
+    starts = Starts(model, theta)
+    batch = _Batch(model, starts, starts.draw(n, rng), limit)
+    try:
+        batch.train()
+        if model.random_dims and model.gaussian:
+            batch.race()
+    except KeyboardInterrupt:
+        interrupted = True
+    order = batch.order()
+    return Restarts(batch.thetas[order], batch.values[order], interrupted)
+
+
+class _Batch:
+    """The restarts. A row of u is the scaled coordinates of θ, then the subjects' effects z."""
+
+    def __init__(self, model: MixedModel, starts: Starts, thetas: Array, limit: int):
+        self._model, self._limit, flat = model, limit, model.flat
+        self.thetas, self.values = thetas, np.full(len(thetas), np.nan)
+        self._coordinates = coordinates = Coordinates(model, Placement(model), thetas[0])
+        reach = coordinates.reach(coordinates.start)
+        self._scaling = Scaling(model, starts.units, reach)
+        self._first = np.tile(thetas[0], (len(thetas), 1))
+        self._size = size = thetas.shape[1]
+        bottom = flat.sample(thetas[:1], np.random.default_rng(0)).bottom[0]
+        bottom[:, [flat.hierarchical_dims.index(dim) for dim in flat.gaussian_dims]] = 0.0
+        x = np.where(model.weights.mask, thetas, coordinates.start)
+        self._u = np.hstack([self._scaling.to_u(x), np.tile(bottom.ravel(), (len(x), 1))])
+        self._ends = np.full((2, self._u.shape[1]), np.inf) * [[-1], [1]]
+        self._ends[:, :size] = self._scaling.bounds(
+            np.array([coordinates.lower, coordinates.upper])
+        )
+
+        kinds = ("pooled", "mean", "heterogeneous", "effect")
+        self._moving = np.array([
+            role.kind in kinds and (role.kind != "effect" or role.acts_on in kinds)
+            for role in flat.roles
+        ])  # fmt: skip
+        is_error = np.array([r.dims[0] >= len(model.subjects.submodels.wrt) for r in flat.roles])
+        random = [
+            dim in model.random_dims and dim in flat.gaussian_dims for dim in flat.hierarchical_dims
+        ]
+        effects = np.tile(np.array(random, bool), model.n_ids)
+        self._errors = np.concatenate([self._moving & is_error, 0 * effects]).astype(bool)
+        self._others = np.concatenate([self._moving & ~is_error, effects])
+
+    def order(self) -> Indices:
+        """The restarts, best first."""
+        return np.argsort(self.values, kind="stable")
+
+    def train(self) -> None:
+        """The rough fit, the errors' sizes, and without random effects the likelihood."""
+        subjects = self._model.subjects
+        self._descend(_rough_loss(subjects, 0.25), self._others, ROUGH_STEPS, 0.5)
+        exact = _exact_loss(subjects)
+        if not np.isfinite(self._evaluate(exact, self._u)[0]).all():
+            # A relative error needs the smallest predictions to be on the right side of 0.
+            self._descend(_rough_loss(subjects, 0.0), self._others, ROUGH_STEPS, 0.5)
+        self._descend(exact, self._errors, SIZING_STEPS, TOLERANCE)
+        if not self._model.random_dims:
+            self._descend(exact, self._errors | self._others, BATCH_STEPS, TOLERANCE)
+
+    def race(self) -> None:
+        """Ever fewer of the restarts go on, by FOCEI."""
+        for count, iterations in RACE if len(self.thetas) > 1 else ():
+            chosen = self.order()[:count]
+            self.values = np.full(len(self.thetas), np.nan)
+            for row in tqdm(chosen, "Comparing restarts", disable=None, delay=1, leave=False):
+                with suppress(ValueError):  # The method of the fit itself will say what is wrong.
+                    limit = min(iterations, self._limit)
+                    end = methods.estimate(self._model, "focei", self.thetas[row], limit)
+                    self.thetas[row] = end.theta
+                    self.values[row] = (
+                        end.objective - 2 * self._model.log_prior(end.theta[None])[0][0]
+                    )
+                    if end.interrupted:
+                        raise KeyboardInterrupt
+
+    def _descend(self, loss: Loss, free: Mask, steps: int, tolerance: float) -> None:
+        def function(own: Array, rows: Indices) -> tuple[Array, Array]:
+            u = self._u[rows]
+            u[:, free] = own
+            values, gradients = self._evaluate(loss, u)
+            return values, gradients[:, free]
+
+        steps = min(steps, self._limit)
+        descent = Descent(function, self._u[:, free], *self._ends[:, free], tolerance)
+        try:
+            with tqdm(desc="Training", unit=" rounds", disable=None, delay=1, leave=False) as bar:
+                while descent.advance(steps) is not None:
+                    bar.update()
+        finally:
+            self._u[:, free], self.values = descent.x, descent.values
+            self.thetas = self._theta(self._scaling.to_x(self._u[:, : self._size]))
+
+    def _theta(self, x: Array) -> Array:
+        theta = np.where(self._moving, self._coordinates.to_v(x), self._first[0])
+        return np.minimum(np.maximum(theta, self._model.lower), self._model.upper)
+
+    def _evaluate(self, loss: Loss, u: Array) -> tuple[Array, Array]:
+        model, x = self._model, self._scaling.to_x(u[:, : self._size])
+        theta, z = self._theta(x), u[:, self._size :]
+        population = model.flat.evaluate(theta, z.reshape(len(u), model.n_ids, model.n_effects))
+        values, d_psi = loss(population.psi)
+        d_z, d_theta = population.pull_back(d_psi, False)
+        prior, d_prior = model.log_prior(theta)
+        values += np.vecdot(z, z) - 2 * prior
+        d_x = (d_theta - 2 * d_prior) * self._coordinates.slopes(x)
+        gradients = np.hstack([self._scaling.pull_back(d_x), d_z.reshape(z.shape) + 2 * z])
+        return np.where(np.isfinite(values + gradients.sum(1)), values, np.inf), gradients
+
+
+def _exact_loss(subjects: SubjectLikelihoods) -> Loss:
+    def loss(psi: Array) -> tuple[Array, Array]:
+        values, gradients = subjects.values_and_gradients(psi)
+        return -2 * values.sum(1), -2 * gradients
+
+    return loss
+
+
+def _rough_loss(subjects: SubjectLikelihoods, floor: float) -> Loss:
+    """Least squares on the scale asinh(y / c), or the likelihood of data that are not continuous.
+
+    c is ``floor`` times an output's mean size, but at least its least.
+    """
+    n = subjects.schedule.n_samples
+    y, c, continuous = np.zeros(n), np.ones(n), np.zeros(n, bool)
+    for channel in subjects.channels:
+        if getattr(channel.model, "continuous", True):
+            sizes = np.abs(channel.y)
+            least = sizes[sizes > 0].min() if sizes.any() else 1.0
+            y[channel.columns], c[channel.columns] = channel.y, max(floor * sizes.mean(), least)
+            continuous[channel.columns] = True
+    target, is_mixed = np.arcsinh(y / c), not continuous.all()
+
+    def loss(psi: Array) -> tuple[Array, Array]:
+        f = subjects.simulate(psi).values
+        residuals = (np.arcsinh(f / c) - target) / ROUGH_ERROR
+        terms, seeds = residuals * residuals, 2 / ROUGH_ERROR * residuals / np.hypot(f, c)
+        if is_mixed:
+            own, slopes, _ = subjects.derivatives(f, psi)
+            terms, seeds = np.where(continuous, [terms, seeds], [-2 * own, -2 * slopes])
+        d_psi = np.zeros(psi.shape)
+        d_psi[..., : len(subjects.submodels.wrt)] = subjects.pull_back(psi, seeds)
+        return terms.sum(1), d_psi
+
+    return loss

@@ -1,0 +1,123 @@
+"""The sizes of what goes into networks and comes out, and coordinates in which they are 1."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.densities.subjects import SubjectLikelihoods
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.weights import Network
+from chi_pk.symbolic.network_calls import calls_of
+
+
+class Units(NamedTuple):
+    """Those of one network."""
+
+    centres: Array  # of the inputs; 0 without biases
+    spreads: Array
+    sizes: Array  # of the outputs
+
+
+class InputProbe:
+    """Simulates what the networks are called with, at the times of the observations."""
+
+    def __init__(self, subjects: SubjectLikelihoods):
+        submodels = subjects.submodels
+        model = submodels.mechanistic.copy()
+        self.calls, self._first = calls_of(model._description), len(model._outputs)
+        trees = [tree for own in self.calls.values() for inputs in own for tree in inputs]
+        probes = {f"<input {i}>": tree for i, tree in enumerate(trees)}
+        derived = {**model._description.derived, **probes}
+        model._description = replace(model._description, derived=derived)
+        model._outputs += tuple(probes)
+        fixed = {i: v for i, v in submodels.fixed.values.items() if i < submodels.n_mechanistic}
+        self._simulator = model._kernel_simulator(subjects.observations.schedule, fixed, True)
+
+    def __call__(self, psi: Array) -> dict[str, Array]:
+        """For each network that is called, ``(n_calls, n_inputs, n_batch × n_observations)``."""
+        values = self._simulator.solve(psi)[0][0].transpose(1, 0, 2)[self._first :]
+        inputs = {}
+        for name, own in self.calls.items():
+            if own:
+                taken, values = np.split(values, [len(own) * len(own[0])])
+                inputs[name] = taken.reshape(len(own), len(own[0]), -1)
+        return inputs
+
+
+def input_units(network: Network, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
+    """The centres and spreads of a network's inputs, from an ``InputProbe``."""
+    n = network.mlp.sizes[0]
+    centres, spreads = np.zeros(n), np.ones(n)
+    for i, values in enumerate(inputs.get(network.name, np.empty((0, n, 0))).transpose(1, 0, 2)):
+        if (values := values[np.isfinite(values)]).any():
+            centres[i] = values.mean() * network.mlp.bias
+            spread = np.sqrt(np.square(values - centres[i]).mean())
+            # One that is constant so far may be a state that the network is yet to move.
+            spreads[i] = spread if spread > 1e-3 * abs(centres[i]) else abs(centres[i]) / 2
+    return centres, spreads
+
+
+def units_at(model: MixedModel, theta: Array) -> list[Units]:
+    """The units that suit weights which are trained already."""
+    psi = model.flat.sample(theta[None], np.random.default_rng(0)).psi
+    inputs, units = InputProbe(model.subjects)(psi), []
+    for network in model.weights.networks:
+        centres, spreads = input_units(network, inputs)
+        *hidden, last = network.mlp.layers(network.weights(theta))
+        scaled = last[:, : network.mlp.sizes[-2]] * (1 if hidden else spreads)
+        sizes = np.linalg.norm(scaled, axis=1)
+        units.append(Units(centres, spreads, np.where(sizes > 1e-9, sizes, 1.0)))
+    return units
+
+
+class Scaling:
+    """The linear map from u to x under which weights act on inputs and outputs of size 1.
+
+    ``reach`` is the unit of each other coordinate.
+    """
+
+    def __init__(self, model: MixedModel, units: list[Units], reach: Array):
+        self._factors = reach.copy()
+        firsts, biases, centres = [], [], []
+        for network, own in zip(model.weights.networks, units, strict=True):
+            mlp, n = network.mlp, network.mlp.sizes[0]
+            factors = np.ones(mlp.n_weights)
+            mlp.layers(factors)[0][:, :n] /= own.spreads
+            mlp.layers(factors)[-1] *= own.sizes[:, None]
+            network.put(self._factors, factors)
+            for *places, bias in mlp.layers(network.places)[0].tolist() if mlp.bias else []:
+                for place, centre in zip(places, own.centres, strict=True):
+                    if min(place, bias) >= 0 and not model.bounded[bias]:
+                        firsts.append(place)
+                        biases.append(bias)
+                        centres.append(centre)
+        # Each first bias makes up for its inputs' centres.
+        self._firsts = np.array(firsts, np.int64)
+        self._biases, columns = np.unique(np.array(biases, np.int64), return_inverse=True)
+        self._shear = np.zeros((len(firsts), len(self._biases)))
+        self._shear[range(len(firsts)), columns] = centres
+
+    def to_x(self, u: Array) -> Array:
+        """On the last axis."""
+        x = u * self._factors
+        x[..., self._biases] -= x[..., self._firsts] @ self._shear
+        return x
+
+    def to_u(self, x: Array) -> Array:
+        """The inverse."""
+        u = x.copy()
+        u[..., self._biases] += x[..., self._firsts] @ self._shear
+        return u / self._factors
+
+    def pull_back(self, d_x: Array) -> Array:
+        """Gradients in x to gradients in u."""
+        d_u = d_x.copy()
+        d_u[..., self._firsts] -= d_x[..., self._biases] @ self._shear.T
+        return d_u * self._factors
+
+    def bounds(self, ends: Array) -> Array:
+        """Bounds on x as bounds on u."""
+        return ends / self._factors
