@@ -6,6 +6,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.models.population.blocks import LOG_SQRT_2PI
 from chi_pk.sampling.draws import VALUES_PER_CALL, Run, resample, to_model
 from chi_pk.sampling.metric import Factors, Metric
 from chi_pk.sampling.psis import psis, reliable_k
@@ -22,6 +23,19 @@ class Gaussian(NamedTuple):
     mean: Array
     factors: Factors
 
+    def weighted_draws(self, n: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Points, the posterior's log-density at each, and its excess over the Gaussian's own."""
+        metric, size = Metric(self.factors), len(self.mean)
+        points, values, excess = np.empty((n, size)), np.empty(n), np.empty(n)
+        rows = max(VALUES_PER_CALL // size, 1)
+        for first in range(0, n, rows):
+            own = slice(first, first + rows)
+            noise = rng.standard_normal(points[own].shape)
+            points[own] = self.mean + metric.colour(noise)
+            values[own] = self.free.values(points[own])
+            excess[own] = values[own] + 0.5 * np.vecdot(noise, noise)
+        return points, values, excess + self.factors.log_determinant() + size * LOG_SQRT_2PI
+
 
 @np.errstate(all="ignore")
 def draw_from(
@@ -32,19 +46,9 @@ def draw_from(
     attributes: dict[str, Any],
 ) -> Run:
     """``(n_chains, n_draws)`` draws. If ``correct``, weights that can be trusted resample them."""
-    free, mean, factors = gaussian
-    metric, n = Metric(factors), shape[0] * shape[1]
-    wanted = max(PROPOSALS_PER_DRAW * n, MIN_PROPOSALS)
-    points = np.empty((max(n, min(wanted, MAX_SPARE_VALUES // len(mean))), len(mean)))
-    values, log_ratios = np.empty((2, len(points)))
-    rows = max(VALUES_PER_CALL // len(mean), 1)
-    for first in range(0, len(points), rows):
-        own = slice(first, first + rows)
-        noise = rng.standard_normal(points[own].shape)
-        points[own] = mean + metric.colour(noise)
-        values[own] = free.values(points[own])
-        log_ratios[own] = values[own] + 0.5 * np.vecdot(noise, noise)
-
+    n = shape[0] * shape[1]
+    wanted = min(max(PROPOSALS_PER_DRAW * n, MIN_PROPOSALS), MAX_SPARE_VALUES // len(gaussian.mean))
+    points, values, log_ratios = gaussian.weighted_draws(max(n, wanted), rng)
     log_weights, k = psis(log_ratios)
     weights = np.exp(log_weights)
     trusted = bool(k <= reliable_k(len(points)))
@@ -56,7 +60,7 @@ def draw_from(
         "importance_resampled": "true" if correct and trusted else "false",
     }
     statistics = {"diverging": np.zeros(shape, bool), "lp": values[chosen].reshape(shape)}
-    return Run(to_model(free, points[chosen].reshape(*shape, -1)), statistics, attributes)
+    return Run(to_model(gaussian.free, points[chosen].reshape(*shape, -1)), statistics, attributes)
 
 
 def require_flag(value: Any, name: str) -> None:

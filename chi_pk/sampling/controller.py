@@ -63,8 +63,8 @@ class SamplingController(InferenceController):
                 # The first half holds the way in from the starting points.
                 verdict = judge(posterior.isel(draw=slice(n_draws // 2, None)))
             else:
-                nuts = self._sampler if isinstance(self._sampler, NUTS) else self._sampler()
-                nuts = with_settings(nuts, hyperparameters)
+                given = self._sampler if isinstance(self._sampler, NUTS) else self._sampler()
+                nuts: NUTS = with_settings(given, hyperparameters)
                 run = nuts._run(
                     self._log_posterior, self._n_runs, n_draws, self._generator(), self._transform
                 )

@@ -71,11 +71,8 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
         findings.append(
             f"The effective sample size is below {MIN_ESS} for {_listed(scarce)}. Take more draws."
         )
-    if (error := posterior.attrs.get("log_evidence_se", 0)) > MAX_EVIDENCE_ERROR:
-        findings.append(
-            f"The log evidence has a standard error of {error:.1f}, and is probably too low. "
-            + remedy
-        )
+    if "log_evidence" in posterior.attrs:
+        findings += _doubts_of_evidence(posterior.attrs)
     converged = not findings
     diverging = statistic(posterior, "diverging")
     if diverging.any():
@@ -92,6 +89,21 @@ def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
     if not converged and "sampler state" in posterior.attrs:
         findings += _slow_energy(statistic(posterior, "energy").astype(float))
     return Verdict(converged, findings)
+
+
+def _doubts_of_evidence(attributes: Mapping[Any, Any]) -> list[str]:
+    evidence, error = attributes["log_evidence"], attributes["log_evidence_se"]
+    if evidence + 4 * error < (bound := attributes.get("log_evidence_bound", -np.inf)):
+        return [
+            f"The particles missed mass: they give a log evidence of {evidence:.1f}, but the "
+            f"highest mode alone gives over {bound:.1f}. Use firmer priors, or raise n_particles."
+        ]
+    if error > MAX_EVIDENCE_ERROR:
+        return [
+            f"The log evidence has a standard error of {error:.1f}, and is probably too low. "
+            "Raise n_particles."
+        ]
+    return []
 
 
 def _slow_energy(energy: Array) -> list[str]:

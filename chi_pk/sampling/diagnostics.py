@@ -64,7 +64,7 @@ def _by_pieces(statistic: Callable[[Array], Array], x: ArrayLike) -> Array:
     draws = draws.reshape(-1, n_chains, n_draws)
     usable = np.flatnonzero(np.isfinite(draws).all(axis=(1, 2)))
     size = max(1, VALUES_PER_PIECE // (n_chains * n_draws))
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         for start in range(0, len(usable), size):
             piece = usable[start : start + size]
             result.flat[piece] = statistic(draws[piece])

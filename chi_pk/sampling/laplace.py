@@ -38,21 +38,24 @@ class Laplace:
         self, log_posterior: Any, n_chains: int, n_draws: int, rng: np.random.Generator
     ) -> Run:
         require_gradient(log_posterior, "Laplace's approximation")
-        free = Unconstrained(log_posterior).recentred(0.0)
-        starts, attributes = find_starts(log_posterior, free, 1, rng)
-        top, bottom, gaussian = free.layout
-        if bottom.size == 0:
-            modes = find_modes(free.values_and_gradients, starts, MAX_STEPS, 1e-10)[0]
-            factors = Factors.dense(modes.roots[0])
-            approximation = Gaussian(free, modes.points[0], factors)
-        else:
-            starts[:, bottom[:, gaussian]] = 0
-            with tqdm(desc="Finding the mode", unit=" steps", leave=False, disable=None) as bar:
-                marginal = Marginal(free, starts[0], bar)
-                modes = find_modes(marginal, starts[:, top], MAX_STEPS, 1e-6)[0]
-            approximation = marginal.gaussian(modes.points[0], modes.roots[0])
+        gaussian, attributes = at_mode(log_posterior, rng)
         attributes = {"sampler": "Laplace", **attributes}
-        return draw_from(approximation, (n_chains, n_draws), self.resample, rng, attributes)
+        return draw_from(gaussian, (n_chains, n_draws), self.resample, rng, attributes)
+
+
+def at_mode(log_posterior: Any, rng: np.random.Generator) -> tuple[Gaussian, dict[str, Any]]:
+    """The Gaussian at the heaviest mode, and the attributes that tell of any others."""
+    free = Unconstrained(log_posterior).recentred(0.0)
+    starts, attributes = find_starts(log_posterior, free, 1, rng)
+    top, bottom, gaussian = free.layout
+    if bottom.size == 0:
+        modes = find_modes(free.values_and_gradients, starts, MAX_STEPS, 1e-10)[0]
+        return Gaussian(free, modes.points[0], Factors.dense(modes.roots[0])), attributes
+    starts[:, bottom[:, gaussian]] = 0
+    with tqdm(desc="Finding the mode", unit=" steps", leave=False, disable=None) as bar:
+        marginal = Marginal(free, starts[0], bar)
+        modes = find_modes(marginal, starts[:, top], MAX_STEPS, 1e-6)[0]
+    return marginal.gaussian(modes.points[0], modes.roots[0]), attributes
 
 
 class Marginal:

@@ -39,8 +39,8 @@ class Factors(NamedTuple):
     @classmethod
     def dense(cls, root: Array) -> "Factors":
         n = len(root)
-        shared = {"shared": np.arange(n), "top": root, "coupling": np.zeros((n, 0, 0))}
-        return cls.diagonal(np.ones(n))._replace(**shared)
+        diagonal = cls.diagonal(np.ones(n))
+        return diagonal._replace(shared=np.arange(n), top=root, coupling=np.zeros((n, 0, 0)))
 
     def log_determinant(self) -> float:
         within = np.linalg.slogdet(self.within)[1].sum()

@@ -29,7 +29,8 @@ def find_modes(
 ) -> tuple[Modes, Indices]:
     """The modes, and the one that each start led to, or -1. One start must have a density."""
     points, values, spreads = _ascend(density, starts, max_steps, tolerance)
-    leaders, roots, labels = [], [], np.full(len(points), -1)
+    leaders: list[int] = []
+    roots, labels = [], np.full(len(points), -1)
     # Nothing this far below the top could be wide enough to make up for it.
     pending = values > values.max() - 30 - points.shape[1]
     while pending.any():

@@ -18,8 +18,8 @@ from chi_pk.sampling.draws import Run, require_gradient, to_model
 from chi_pk.sampling.metric import Factors, Metric
 from chi_pk.sampling.starts import find_starts
 from chi_pk.sampling.targets import FreeTarget, TransformedTarget, WarpedTarget
-from chi_pk.sampling.warp import Warp
 from chi_pk.sampling.warmup import warm_up
+from chi_pk.sampling.warp import Warp
 
 MAX_TREE_DEPTH = 16
 STATE = "sampler state"
@@ -79,8 +79,11 @@ class NUTS:
                 int(self.max_tree_depth),
                 self.n_warmup,
             )
-        form = (target.inner.free.weights, target.warp) if transform is None else (None, Warp.of())
-        run = draw(target, State(tuning, *form, positions, 0), n_draws, rng)
+        if transform is None:
+            state = State(tuning, positions, target.inner.free.weights, target.warp)
+        else:
+            state = State(tuning, positions, None, Warp.of())
+        run = draw(target, state, n_draws, rng)
         return run._replace(attributes=run.attributes | attributes)
 
 
@@ -88,10 +91,10 @@ class State(NamedTuple):
     """What tuned chains need to go on."""
 
     tuning: Tuning
+    positions: Array  # (n_chains, n)
     weights: Array | None  # of the hierarchy's form; None under a user's transform
     warp: Warp
-    positions: Array  # (n_chains, n)
-    seed: int
+    seed: int = 0
 
     def text(self) -> str:
         metric, caution, step_size, max_tree_depth = self.tuning
@@ -121,7 +124,7 @@ class State(NamedTuple):
             tuning = Tuning(Metric(factors), caution, float(fields["step_size"]), depth)
             weights = None if fields["weights"] is None else np.array(fields["weights"], float)
             positions = np.array(fields["positions"], float).reshape(-1, len(factors.scale))
-            return cls(tuning, weights, Warp.of(*fields["warp"]), positions, int(fields["seed"]))
+            return cls(tuning, positions, weights, Warp.of(*fields["warp"]), int(fields["seed"]))
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f'The run\'s attrs["{STATE}"] is damaged. Sample anew.') from error
 

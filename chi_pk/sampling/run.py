@@ -10,6 +10,7 @@ from chi_pk.sampling.advi import ADVI
 from chi_pk.sampling.controller import SamplingController, with_settings
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import DatasetLayout
+from chi_pk.sampling.draws import Run
 from chi_pk.sampling.extension import extended
 from chi_pk.sampling.laplace import Laplace
 from chi_pk.sampling.nuts import NUTS
@@ -48,7 +49,7 @@ def sample(
         return extended(log_posterior, extend, n_draws, seed)
     if method in (SMC, Laplace, ADVI):
         layout, sampler = DatasetLayout(log_posterior), with_settings(method(), options)
-        run = sampler._run(log_posterior, n_chains, n_draws, np.random.default_rng(seed))
+        run: Run = sampler._run(log_posterior, n_chains, n_draws, np.random.default_rng(seed))
         posterior = layout.dataset(*run, as_psi=True)
         judge(posterior).warn()
         return posterior

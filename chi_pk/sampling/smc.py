@@ -16,6 +16,7 @@ from chi_pk.arrays import Array, whole_number
 from chi_pk.densities.tolerance import loosened
 from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.sampling.draws import Run, resample, to_model
+from chi_pk.sampling.laplace import at_mode
 from chi_pk.sampling.particles import MAX_JUMPING, Particles
 from chi_pk.sampling.starts import MAX_ROUNDS, no_start, search
 
@@ -84,6 +85,11 @@ class SMC:
             ),
             "n_stages": n_stages,
         }
+        if free.differentiable:
+            # Under a vague prior all particles can miss a narrow peak, and still agree. A median
+            # of importance ratios is at most twice their mean, which is the evidence.
+            log_ratios = at_mode(log_posterior, rng)[0].weighted_draws(200, rng)[2]
+            attributes["log_evidence_bound"] = float(np.median(log_ratios) - math.log(2))
         statistics = {"diverging": np.zeros(kept.shape, bool), "lp": particles.values[kept]}
         return Run(to_model(particles.free, particles.points[kept]), statistics, attributes)
 

@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import stats
 
 import chi_pk as chi
+from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.run import sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::chi_pk.ConvergenceWarning")
@@ -123,6 +124,13 @@ def test_smc_gives_a_hierarchys_posterior_and_evidence(noise):
     quantiles = np.interp(levels, density.sum(axis=0).cumsum() / density.sum(), sd)
     shares = np.mean(posterior["Std. a"].values.reshape(-1, 1) < quantiles, axis=0)
     np.testing.assert_allclose(shares, levels, atol=0.035)
+
+
+def test_an_evidence_below_laplaces_bound_is_a_finding():
+    posterior = line().sample(method="smc", seed=1)
+    exact = stats.multivariate_normal.logpdf(VALUES, cov=4 * DESIGN @ DESIGN.T + np.eye(4))
+    assert posterior.attrs["log_evidence_bound"] == pytest.approx(exact - np.log(2), abs=1e-6)
+    assert "missed mass" in judge(posterior.assign_attrs(log_evidence=exact - 2)).findings[0]
 
 
 def test_laplace_is_centred_on_the_mode_of_the_population_level():
