@@ -45,7 +45,7 @@ class BatchPrior:
 
     def __init__(self, log_prior: pints.LogPrior):
         n = log_prior.n_parameters()
-        self._parts = list(_leaves(log_prior, np.arange(n)))
+        self._parts = list(leaves(log_prior, np.arange(n)))
         self.lower, self.upper = np.full(n, -np.inf), np.full(n, np.inf)
         self._first, self._last = self.lower.copy(), self.upper.copy()
         self.correlation_blocks: list[Indices] = []
@@ -129,15 +129,15 @@ class BatchPrior:
         return np.where(inside, self._constant, -np.inf)
 
 
-def _leaves(prior: Any, columns: Indices) -> Iterator[tuple[Indices, Any]]:
+def leaves(prior: Any, columns: Indices) -> Iterator[tuple[Indices, Any]]:
     """The independent parts of a prior with their columns, in our own types where there are any."""
     kind = type(prior)
     if kind is pints.ComposedLogPrior:
         ends = np.cumsum([part.n_parameters() for part in prior._priors])
         for part, own in zip(prior._priors, np.split(columns, ends[:-1]), strict=True):
-            yield from _leaves(part, own)
+            yield from leaves(part, own)
     elif kind is Reordered:
-        yield from _leaves(prior.prior, columns[prior.columns])
+        yield from leaves(prior.prior, columns[prior.columns])
     elif kind is pints.UniformLogPrior and type(prior._boundaries) is pints.RectangularBoundaries:
         box = prior._boundaries
         for own, lower, upper in zip(columns[:, None], box.lower(), box.upper(), strict=True):

@@ -10,6 +10,7 @@ from myokit import Divide, Multiply, Name, Number
 from chi_pk.symbolic.description import Description, Parameter, State
 from chi_pk.symbolic.expressions import TIME, Expression, names_in, substituted
 from chi_pk.symbolic.naming import unused_name
+from chi_pk.symbolic.network_calls import renumbered
 
 _DIGITS = 12  # Myokit holds units as logarithms, so its factors are off in the last digits.
 
@@ -35,6 +36,8 @@ def join_descriptions(
             f"The unit of {concentration!r} does not convert to that of {replaces!r}. Choose "
             "another concentration, or give the factor between them as scale=."
         )
+    if clashes := pk.networks.keys() & pd.networks.keys():
+        raise ValueError(f"Both models have a network called {min(clashes)!r}. Rename one.")
     pd = _on_clock(pd, pk.units.get(TIME))
     covariates = [name for name in pd.covariates if name not in (replaces, *pk.covariates)]
     taken = {*_own_names(pk), *pk.aliases, *pk.covariates}
@@ -50,7 +53,7 @@ def join_descriptions(
         reserved.add(names[name])
 
     new_names = {old: Name(new) for old, new in names.items()}
-    fields = pd.mapped(lambda tree: substituted(tree, new_names))
+    fields = pd.mapped(lambda tree: renumbered(substituted(tree, new_names), len(pk.networks)))
 
     def renamed(values: Mapping) -> dict:
         return {names.get(key, key): value for key, value in values.items()}
@@ -73,6 +76,7 @@ def join_descriptions(
         events=(*pk.events, *events),
         aliases={**aliases, **pk.aliases},
         units={**renamed({k: unit for k, unit in pd.units.items() if k != TIME}), **pk.units},
+        networks={**pk.networks, **pd.networks},
     )
     return Joined(description, names)
 

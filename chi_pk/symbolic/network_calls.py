@@ -37,6 +37,16 @@ def text_of(expression: Expression) -> str:
     return expression.code().replace("str:", "").replace(TIME, "t")
 
 
+def renumbered(tree: Expression, n_before: int) -> Expression:
+    """The expression for a description that has this many other networks in front."""
+    if not n_before or isinstance(tree, Name | Number):
+        return tree
+    operands = [renumbered(operand, n_before) for operand in tree]
+    if isinstance(tree, NetworkOutput):
+        operands[0] = Number(operands[0].eval() + n_before)
+    return type(tree)(*operands)
+
+
 def without_networks(description: Description) -> Description:
     """The same model with a derived variable for each unit. The weights stay parameters."""
     networks = list(description.networks.items())

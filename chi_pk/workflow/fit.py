@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from chi_pk.workflow.fit_precision import Precision
     from chi_pk.workflow.fit_subjects import Individuals
     from chi_pk.workflow.fit_vpc import VPC
+    from chi_pk.workflow.jobs import Checkpoint
+    from chi_pk.workflow.learned import LearnedFunction
     from chi_pk.workflow.problem import ProblemModellingController
+    from chi_pk.workflow.refits import Restarts
+    from chi_pk.workflow.stepwise import CovariateSearch
 
 
 class Fit:
@@ -50,6 +54,8 @@ class Fit:
             task, estimate = fitting.with_sample_statistics(task, estimate)
         if not estimate.converged and settings.max_iterations != 0:
             warnings.warn(f"The fit did not converge. {estimate.message}", ConvergenceWarning, 3)
+        elif estimate.restrained:
+            warnings.warn(f"The approximation fails. {estimate.message}", ConvergenceWarning, 3)
         return cls(task, estimate)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -161,6 +167,38 @@ class Fit:
         table = pd.DataFrame(rows, columns=["ofv", "gradient", *self._binding.names], dtype=float)
         return table.rename_axis("iteration")
 
+    @property
+    def restarts(self) -> "pd.DataFrame":
+        """Where each restart of the networks ended, best first: ``ofv`` with the penalty, and θ.
+
+        With random effects, those that were dropped on the way have no ``ofv``.
+        """
+        import pandas as pd
+
+        if (ends := self._estimate.restarts) is None:
+            raise ValueError("This fit drew no networks' weights, so it has no restarts.")
+        table = pd.DataFrame(ends[:, :-1], columns=self._binding.names, copy=True)
+        table.insert(0, "ofv", ends[:, -1] - self._model.n_continuous * fitting.LOG_2PI)
+        return table.rename_axis("restart")
+
+    def learned(
+        self,
+        network: str | None = None,
+        along: int | str = 0,
+        output: int = 0,
+        *,
+        band: str = "laplace",
+        level: float = 0.95,
+    ) -> "LearnedFunction":
+        """A network as a function, with a ``table``, a ``figure`` and ranked classical ``forms``.
+
+        :param along: The input that varies, by its position or its text in the equations.
+        :param band: ``"laplace"``, or ``"restarts"`` for the range of those that fit well.
+        """
+        from chi_pk.workflow.learned import LearnedFunction
+
+        return LearnedFunction(self, network, along, output, band, level)
+
     def infer(
         self, method: str = "sandwich", level: float = 0.95, n: int = 1000, seed: Seed = None
     ) -> "pd.DataFrame":
@@ -239,6 +277,7 @@ class Fit:
         level: float = 0.95,
         lloq: Any = None,
         log_y: bool = False,
+        units: dict[str, str] | None = None,
     ) -> "VPC":
         """A visual predictive check against ``n`` replicates, with a ``table`` and a ``figure``.
 
@@ -253,13 +292,19 @@ class Fit:
         :param level: That of the simulated bands.
         :param lloq: The lower limit of quantification: a number or a column, or a dict of them by
             output. By default it is the column ``LLOQ``, or else read from the censored values.
+        :param units: For the figure's axes, by output or ``"TIME"``.
         """
+        from chi_pk.analysis.bins import checked_bins
         from chi_pk.workflow.fit_tables import Observed
         from chi_pk.workflow.fit_vpc import Check
 
         n, rng = whole_number(n, "n", 2), np.random.default_rng(seed)
-        check = Check(Observed(self._individuals), n, level, rng)
-        return check.run(x, bins, stratify, prediction_corrected, quantiles, lloq, log_y)
+        observed, bins = Observed(self._individuals), checked_bins(bins)
+        levels = np.unique(np.asarray(quantiles, dtype=float))
+        check = Check(
+            observed, n, x, bins, stratify, prediction_corrected, rng, levels, level, lloq
+        )
+        return check.run(log_y, units)
 
     def simulate(
         self,
@@ -269,6 +314,8 @@ class Fit:
         *,
         uncertainty: bool | str = False,
         n_subjects: int | None = None,
+        client: Any = None,
+        checkpoint: "Checkpoint" = True,
     ) -> "pd.DataFrame":
         """``REPLICATE ID TIME DVID DV``: ``n`` replicates of a table, each with new subjects.
 
@@ -276,7 +323,10 @@ class Fit:
             parameters from their uncertainty.
         :param n_subjects: Each replicate draws this many of the table's subjects with replacement,
             for their doses, times and covariates. ``SOURCE`` then says which.
+        :param client: With ``checkpoint``, as in ``bootstrap``, for over a million values.
         """
+        from chi_pk.workflow.large_simulation import simulate
+
         n, rng = whole_number(n, "n", 1), np.random.default_rng(seed)
         if uncertainty:
             thetas = self._precision.draws(
@@ -285,7 +335,107 @@ class Fit:
         else:
             thetas = np.broadcast_to(self._theta, (n, len(self._theta)))
         binding = self._binding if events is None else self._task.problem._binding(events)
-        return binding.simulate(thetas, rng, n_subjects)
+        return simulate(self._task.problem, binding, thetas, rng, n_subjects, client, checkpoint)
+
+    def bootstrap(
+        self,
+        n: int,
+        seed: Seed = None,
+        client: Any = None,
+        *,
+        stratify: str | Iterable[str] | None = None,
+        checkpoint: "Checkpoint" = True,
+    ) -> "pd.DataFrame":
+        """Refit ``n`` resamples of the subjects: the rows of ``infer``, ``ofv`` and ``converged``.
+
+        A replicate that fails has NaN, and its reason in ``message``.
+
+        :param client: A Dask client. The default is this machine's cores, with the same numbers.
+        :param stratify: Columns within whose values the subjects are resampled.
+        :param checkpoint: A folder that keeps finished jobs. By default the cache keeps them until
+            the study ends, so that the same call resumes it. ``False`` keeps none.
+        """
+        from chi_pk.workflow.refits import bootstrap
+
+        return bootstrap(self, n, seed, client, stratify, checkpoint)
+
+    def restarts(
+        self,
+        n: int = 10,
+        seed: Seed = None,
+        client: Any = None,
+        *,
+        factor: float = 3.0,
+        checkpoint: "Checkpoint" = True,
+    ) -> "Restarts":
+        """Fit from ``n`` starts within a ``factor`` of the estimates: ``.table`` and ``.best``."""
+        from chi_pk.workflow.refits import restarts
+
+        return restarts(self, n, factor, seed, client, checkpoint)
+
+    def search_covariates(
+        self,
+        effects: Any,
+        forward: float = 0.05,
+        backward: float | None = 0.01,
+        *,
+        client: Any = None,
+        checkpoint: "Checkpoint" = True,
+    ) -> "CovariateSearch":
+        """Add effects while one has p below ``forward``, then remove those above ``backward``.
+
+        ``effects`` is as in ``{"CL": {"WT": ["power", "linear"], "SEX": "categorical"}}``; the
+        fourth form is ``"exponential"``. The result has ``.table``, ``.effects`` and ``.fit``.
+        """
+        from chi_pk.workflow.stepwise import search
+
+        return search(self, effects, forward, backward, client, checkpoint)
+
+    def covariate_effects(
+        self, method: str | None = "sandwich", n: int = 1000, seed: Seed = 0
+    ) -> "pd.DataFrame":
+        """How each covariate alone changes a typical subject's parameters, as ratios.
+
+        The columns are ``parameter covariate value reference ratio lower upper``. The 95%
+        intervals come from ``n`` draws by a ``method`` of ``infer``; ``None`` gives none.
+        """
+        from chi_pk.workflow.covariate_effects import covariate_effects
+
+        draws, rng = np.empty((0, len(self._theta))), np.random.default_rng(seed)
+        if method is not None:
+            draws = self._precision.draws(method, whole_number(n, "n", 20), rng)
+        return covariate_effects(self._binding, self._theta, draws)
+
+    def plot(self, kind: str, *, units: Mapping[str, str] | None = None, **options: Any) -> Any:
+        """A Plotly figure. ``units`` are by output or ``"TIME"``, and the rest go to the figure.
+
+        ``kind`` is ``"data"``, ``"predictions"``, ``"residuals"``, ``"qq"``, ``"subjects"``,
+        ``"etas"``, ``"covariates"``, ``"forest"``, ``"convergence"``, ``"diagram"`` or ``"vpc"``.
+        """
+        from chi_pk.workflow.fit_figures import plot
+
+        return plot(self, kind, units, options)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        units: Mapping[str, str] | None = None,
+        vpc: Any = True,
+        sections: Iterable[Any] = (),
+        seed: int = 0,
+    ) -> None:
+        """Write one HTML page, which needs no network, with the estimates and all figures.
+
+        :param units: By output or ``"TIME"``, if not those that the model states.
+        :param vpc: ``False`` for none, or a result of ``vpc`` in place of the default one.
+        :param sections: Your own ``plots.Section`` objects, which follow the estimates.
+        :param seed: For the page's own simulations.
+        """
+        from chi_pk.workflow.fit_report import fit_report
+
+        fit_report(self, path, title, units, vpc, sections, seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its model and data, to a netCDF file that ``chi_pk.load`` reads."""

@@ -1,20 +1,24 @@
 """A fit's standard errors, intervals and doubtful parameters."""
 
+import copy
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
 from chi_pk.analysis import intervals
+from chi_pk.analysis.linearised import LinearisedCurvature
 from chi_pk.analysis.profiles import Profiles
 from chi_pk.analysis.uncertainty import Curvature, jackknife, normal_draws
 from chi_pk.arrays import Array, Mask, Seed
 from chi_pk.estimation import methods
 from chi_pk.estimation.individual import second_stage
 from chi_pk.estimation.quantities import SPREADS
+from chi_pk.estimation.restraint import restrained
 from chi_pk.estimation.result import Estimate
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.symbolic.equations import suggestion
@@ -32,13 +36,16 @@ class Precision:
         self._task, self._estimate, self._theta = task, estimate, estimate.theta
         self._model, self._quantities = task.model, task.binding.quantities
         self._is_two_stage = task.settings.method == "two_stage"
+        if weights := self._model.weights:  # They mean nothing one by one, so no table lists them.
+            self._quantities = listed = copy.copy(self._quantities)
+            listed.order = [index for index in listed.order if not weights.mask[index]]
 
     @property
     def is_routine(self) -> bool:
         """Whether standard errors mean something here, and are cheap enough to show unasked."""
         if self._is_two_stage:
             return int(np.count_nonzero(self._model.subjects.counts)) > 2
-        is_small = 0 < len(self._theta) <= _MOST_CHECKED
+        is_small = 0 < len(self._theta) <= _MOST_CHECKED * (5 if self._model.weights else 1)
         return self._estimate.converged and self._model.gaussian and is_small
 
     @property
@@ -95,6 +102,11 @@ class Precision:
 
     def draws(self, method: str, n: int, rng: np.random.Generator) -> Array:
         """``n`` values of θ from its uncertainty."""
+        if self._model.weights:
+            raise ValueError(
+                "Networks' weights are too far from normal to be drawn about an estimate. Use "
+                "problem.sample, or bootstrap."
+            )
         if self.unidentified.any():
             raise ValueError(f"{self._not_identified()[0]} So their uncertainty has no draws.")
         if method == "sir":
@@ -111,7 +123,7 @@ class Precision:
             self._task.settings,
             intervals.normal_quantile(level),
         )
-        if self._is_two_stage or settings.use_prior:
+        if self._is_two_stage or settings.use_prior or self._estimate.restrained:
             raise ValueError("A profile needs a maximum-likelihood fit of the whole population.")
         chosen = self._profiled(names)
         self._warn()
@@ -148,8 +160,15 @@ class Precision:
             chosen[quantities.names[index] if is_covariance else name] = index
         return chosen
 
+    @property
+    def linearised(self) -> LinearisedCurvature:
+        """The curvature of a fit that has free weights."""
+        if not self._model.weights:
+            raise ValueError("Every weight is fixed, so the networks have no uncertainty.")
+        return self._curvature
+
     @cached_property
-    def _curvature(self) -> Curvature:
+    def _curvature(self) -> Any:
         if not self._model.gaussian:
             raise ValueError(
                 "Standard errors need random effects that are normal, log-normal or logit-normal. "
@@ -166,9 +185,12 @@ class Precision:
         }
         held |= [role.kind == "correlation" and not stuck.isdisjoint(role.dims) for role in roles]
         options = {} if settings.method in _STOCHASTIC else settings.options
-        objective = methods.objective(self._model, settings.estimator, **options)
+        model = restrained(self._model) if self._estimate.restrained else self._model
+        objective = methods.objective(model, settings.estimator, **options)
+        if self._model.weights:
+            return LinearisedCurvature(objective, self._theta, self._estimate.z, held)
         objective.start_from(self._theta, self._estimate.z)
-        return Curvature(self._model, objective, self._theta, held)
+        return Curvature(model, objective, self._theta, held)
 
     @property
     def _unknown(self) -> Mask:
@@ -186,8 +208,9 @@ class Precision:
             return self._jackknife
         curvature = self._curvature
         # The subjects' scores say nothing of a prior, or of a parameter that is one subject's own.
-        is_blind = self._task.settings.use_prior or self._model.flat.plan.of("heterogeneous")
-        is_robust = method == "sandwich" and not is_blind
+        has_prior = self._task.settings.use_prior or self._estimate.restrained
+        is_blind = has_prior or self._model.flat.plan.of("heterogeneous")
+        is_robust = method == "sandwich" and not (is_blind or self._model.weights)
         return curvature.sandwich() if is_robust else curvature.inverse_hessian()
 
     @cached_property

@@ -36,6 +36,8 @@ def headlines(fit: "Fit") -> list[str]:
     if fit._task.settings.max_iterations == 0:
         outcome = "evaluated at the start"
     prior = " with a prior" if fit._task.settings.use_prior else ""
+    if fit._estimate.restrained:
+        prior = " with restrained variances"
     return [
         f"Fit by {fit.method}{prior}: {outcome}",
         f"Subjects {len(fit._binding.ids)}, observations {fit.n_observations}, "
@@ -51,12 +53,15 @@ def parameter_table(fit: "Fit") -> pd.DataFrame:
     quantities, theta = fit._binding.quantities, fit._theta
     values, sources = quantities.of_sources(theta), quantities.with_fixed(theta)
     errors = fit._precision.wald_table("sandwich", 0.95) if fit._precision.is_routine else None
-    shrinkage, rows = fit.shrinkage, {}
+    shrinkage, rows, networks = fit.shrinkage, {}, fit._model.weights.networks
+    is_weight = {name for own in networks for name in own.mlp.weight_names(own.name)}.__contains__
     for index in [*quantities.order, *range(len(theta), len(values))]:
         role, is_free = quantities.roles[index], index < len(theta)
         label = quantities.labels[index] if is_free else quantities.label(role)
         is_variability = role.kind in (*SPREADS, "correlation")
         is_hidden = fit.method in NAIVE if is_variability else role.dims[0] in quantities.deviations
+        if is_weight(quantities.dims[role.dims[0]]):
+            continue
         if label is None or (is_hidden and not is_free):
             continue
         rows[label] = row = {"Estimate": f"{values[index]:.4g}"}
@@ -74,7 +79,10 @@ def parameter_table(fit: "Fit") -> pd.DataFrame:
             if np.isfinite(share := shrinkage.get(quantities.dims[role.dims[0]], np.nan)):
                 row["Shrinkage %"] = f"{share:.1f}"
     for name, value in fit._binding.submodels.fixed_by_name().items():
-        rows[name] = {"Estimate": f"{value:.4g}", "SE": "fixed"}
+        if not is_weight(name):
+            rows[name] = {"Estimate": f"{value:.4g}", "SE": "fixed"}
+    for own in networks:
+        rows[own.name] = {"Estimate": f"{own.mlp.n_weights:,} weights"}
     columns = ["Estimate", "SE", "RSE %", "95% interval", "Variability", "Shrinkage %"]
     table = pd.DataFrame(list(rows.values()), list(rows), columns)
     return table.dropna(axis=1, how="all").fillna("")

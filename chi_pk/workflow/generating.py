@@ -16,6 +16,7 @@ from chi_pk.models.batch_prior import BatchPrior
 from chi_pk.models.population.flat import FlatPopulation
 from chi_pk.workflow.binding import Binding
 from chi_pk.workflow.drawn_subjects import DrawnSubjects, Posterior
+from chi_pk.workflow.weight_priors import penalised
 
 if TYPE_CHECKING:
     from chi_pk.workflow.problem import ProblemModellingController as Problem
@@ -28,7 +29,7 @@ def sample_prior(problem: "Problem", n_draws: int, rng: np.random.Generator) -> 
     """The result of ``problem.sample_prior``."""
     if (prior := problem.get_log_prior()) is None:
         raise ValueError(f"Call set_log_prior with priors for {problem.get_parameter_names()}.")
-    binding = problem._binding()
+    binding, prior = problem._binding(), penalised(problem, prior)
     # Only distinct covariates can decide whether a draw describes a population.
     flat = FlatPopulation(binding.flat.plan, np.unique(binding.flat.covariates, axis=0))
     support = flat.support(binding.submodels.lower_bounds())

@@ -35,7 +35,10 @@ if TYPE_CHECKING:
     from chi_pk.analysis.predictive import PredictiveModel
     from chi_pk.densities.hierarchical import HierarchicalLogPosterior
     from chi_pk.densities.individual import LogPosterior
+    from chi_pk.workflow.cross_validation import CrossValidation
     from chi_pk.workflow.fit import Fit
+    from chi_pk.workflow.jobs import Checkpoint
+    from chi_pk.workflow.reestimation import Reestimation
 
 
 class ProblemModellingController:
@@ -171,15 +174,19 @@ class ProblemModellingController:
         self._occasions, self._log_prior = occasions, None
 
     def set_log_prior(self, log_prior: "pints.LogPrior | Mapping[Any, pints.LogPrior]") -> None:
-        """Set one prior over ``get_parameter_names()``, or a dictionary of priors by name."""
+        """Set one prior over ``get_parameter_names()``, or a dictionary of priors by name.
+
+        Networks' penalties multiply it, and the dictionary may leave out the weights of those.
+        """
         import pints
 
         from chi_pk.models import priors
+        from chi_pk.workflow.weight_priors import with_weights
 
         self._require_study()
         names = self.get_parameter_names()
         if isinstance(log_prior, Mapping):
-            log_prior = priors.compose(names, with_full_names(log_prior, names))
+            log_prior = priors.compose(names, with_weights(self, with_full_names(log_prior, names)))
         if not isinstance(log_prior, pints.LogPrior):
             raise ValueError(f"Give a pints.LogPrior or a dictionary of them, not {log_prior!r}.")
         if log_prior.n_parameters() != len(names):
@@ -226,19 +233,20 @@ class ProblemModellingController:
             HierarchicalLogPosterior,
         )
         from chi_pk.densities.individual import LogLikelihood, LogPosterior
+        from chi_pk.workflow.weight_priors import penalised
 
         study = self._require_study()
         if self._log_prior is None:
             raise ValueError(f"Call set_log_prior with priors for {self.get_parameter_names()}.")
         binding = self._binding()
-        subjects = binding.subjects
+        subjects, prior = binding.subjects, penalised(self, self._log_prior)
         if (model := binding.population) is not None:
             hierarchy = HierarchicalLogLikelihood._of_subjects(subjects, model, binding.covariates)
-            return HierarchicalLogPosterior(hierarchy, self._log_prior)
+            return HierarchicalLogPosterior(hierarchy, prior)
         if individual is None and study.long_format is None:
-            return LogPosterior(LogLikelihood._of_subjects(subjects), self._log_prior)
+            return LogPosterior(LogLikelihood._of_subjects(subjects), prior)
         position = 0 if individual is None else study.position(individual)
-        return LogPosterior(LogLikelihood._of_subject(subjects, position), self._log_prior)
+        return LogPosterior(LogLikelihood._of_subject(subjects, position), prior)
 
     def get_predictive_model(self) -> "PredictiveModel":
         """A predictive model with the same fixed parameters, and the model's own regimen."""
@@ -276,13 +284,30 @@ class ProblemModellingController:
         :param max_iterations: 0 evaluates at the start.
         :param display: Whether to print the iterations. By default a slow fit does, in a terminal
             or notebook.
-        :param options: The method's own, such as ``n_nodes`` for ``"agq"``.
+        :param options: The method's own, such as ``n_nodes`` for ``"agq"``; and for a model with
+            networks, the number of ``restarts``.
         """
         from chi_pk.workflow.fit import Fit
         from chi_pk.workflow.fitting import Settings
 
         settings = Settings.checked(method, use_prior, max_iterations, seed, options)
         return Fit._run(self._snapshot(), settings, initial, omega, bounds, display)
+
+    def cross_validate(
+        self,
+        method: str,
+        l2: Sequence[float] = (0.001, 0.01, 0.1, 1, 10),
+        folds: int = 4,
+        seed: Seed = None,
+        **options: Any,
+    ) -> "CrossValidation":
+        """Choose the networks' ``l2`` by leaving out groups of subjects, and fit with the best.
+
+        The options are those of ``fit``. The problem stays as it is.
+        """
+        from chi_pk.workflow.cross_validation import cross_validate
+
+        return cross_validate(self, method, l2, folds, seed, options)
 
     def simulate(
         self,
@@ -293,18 +318,57 @@ class ProblemModellingController:
         seed: Seed = None,
         *,
         n_subjects: int | None = None,
+        client: Any = None,
+        checkpoint: "Checkpoint" = True,
     ) -> "pd.DataFrame":
         """``REPLICATE ID TIME DVID DV``: ``n`` replicates of a table, by default of the data.
 
         ``initial`` and ``omega`` are as in ``fit``, but give every value that the model's file does
-        not; correlations are 0 unless given. ``n_subjects`` is as in ``Fit.simulate``.
+        not; correlations are 0 unless given. The rest is as in ``Fit.simulate``.
         """
+        from chi_pk.workflow.large_simulation import simulate
+
         binding = self._binding(events)
         theta = complete_theta(
             binding.quantities, initial, omega, self._fixed_values(), binding.submodels
         )
         thetas = np.broadcast_to(theta, (whole_number(n, "n", 1), len(theta)))
-        return binding.simulate(thetas, np.random.default_rng(seed), n_subjects)
+        rng = np.random.default_rng(seed)
+        return simulate(self, binding, thetas, rng, n_subjects, client, checkpoint)
+
+    def simulate_and_fit(
+        self,
+        method: str,
+        initial: Any,
+        omega: Any = None,
+        n: int = 100,
+        events: Any = None,
+        seed: Seed = None,
+        *,
+        lloq: float | Mapping[Any, float] | None = None,
+        level: float = 0.95,
+        bounds: Any = None,
+        use_prior: bool = False,
+        max_iterations: int | None = None,
+        client: Any = None,
+        checkpoint: "Checkpoint" = True,
+        **options: Any,
+    ) -> "Reestimation":
+        """Simulate ``n`` studies as ``simulate`` does, and fit each from the true values.
+
+        The result's ``table`` has bias, RMSE and the coverage of intervals of this ``level``.
+        Values below ``lloq``, a number or one for each ``DVID``, are censored.
+        """
+        from chi_pk.workflow.fitting import Settings
+        from chi_pk.workflow.reestimation import reestimate
+
+        settings = Settings.checked(method, use_prior, max_iterations, seed, options)
+        problem, binding = self._snapshot(), self._binding(events)
+        problem._study = binding.given_study
+        theta = complete_theta(
+            binding.quantities, initial, omega, self._fixed_values(), binding.submodels
+        )
+        return reestimate(problem, settings, theta, n, bounds, lloq, level, client, checkpoint)
 
     def sample(
         self,
@@ -314,13 +378,19 @@ class ProblemModellingController:
         seed: Seed = None,
         *,
         individual: Any = None,
+        n_groups: int = 1,
+        client: Any = None,
+        checkpoint: "Checkpoint" = True,
         **options: Any,
     ) -> "xr.Dataset":
         """Draw from ``get_log_posterior(individual)``: ``n_draws`` for each of ``n_chains``.
 
         Individual-level variables hold the parameters themselves. Options go to the method.
+        The chains run in ``n_groups`` independent jobs; ``client`` and ``checkpoint`` are as in
+        ``Fit.bootstrap``. The result holds the problem, which ``problem_of`` rebuilds.
         """
         from chi_pk.sampling.run import sample
+        from chi_pk.workflow.provenance import record
 
         study = self._require_study()
         takes_first = study.long_format and self._population() is None and individual is None
@@ -330,7 +400,15 @@ class ProblemModellingController:
                 "set_population_model; with {} they all share the parameters."
             )
         log_posterior = self.get_log_posterior(individual)
-        posterior = sample(log_posterior, n_draws, n_chains, method, seed, **options)
+        if n_groups == 1 and client is None and isinstance(checkpoint, bool):
+            posterior = sample(log_posterior, n_draws, n_chains, method, seed, **options)
+        else:
+            from chi_pk.workflow.chain_groups import ChainGroups
+
+            groups = ChainGroups(self, individual, n_draws, method, options)
+            posterior = groups.run(n_chains, n_groups, seed, client, checkpoint)
+        settings = {"method": method, "seed": seed, "n_draws": n_draws, "n_groups": n_groups}
+        record(posterior, self, settings | options)
         if individual is not None and self._population() is None:
             posterior.attrs["subject"] = id_text(individual)  # Only its data count in `loo`.
         return posterior

@@ -14,6 +14,7 @@ import myokit
 from chi_pk.symbolic.description import Description, Event
 from chi_pk.symbolic.expressions import TIME, AtStart, Expit, Expression
 from chi_pk.symbolic.naming import unused_name
+from chi_pk.symbolic.network_calls import without_networks
 from chi_pk.symbolic.sbml.annotation import annotation
 from chi_pk.symbolic.sbml.functions import ONE
 from chi_pk.symbolic.sbml.vocabulary import ELEMENTS, MATHML
@@ -28,7 +29,7 @@ _DEEPEST = 60  # A deeper part of a formula gets a rule of its own: XML readers 
 def write_sbml(description: Description) -> str:
     """The text of a file in which every variable is an SBML parameter, with a rule if it varies."""
     root = Element("sbml", xmlns=_SBML, level="3", version="2")
-    root.append(_Writer(description).model())
+    root.append(_Writer(without_networks(description)).model())
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'

@@ -1,0 +1,145 @@
+"""A fitted network as a function of one of its inputs."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from chi_pk.analysis import classical_forms
+from chi_pk.analysis.intervals import normal_quantile
+from chi_pk.arrays import Array, whole_number
+from chi_pk.estimation.weight_scales import InputProbe
+from chi_pk.symbolic.network_calls import text_of
+
+if TYPE_CHECKING:
+    from chi_pk.plots.style import Figure
+    from chi_pk.workflow.fit import Fit
+
+N_POINTS, N_COMPARED = 200, 25
+AS_GOOD = 10.0  # in the objective: restarts that are worse than the best by more make no band
+BANDS = ("laplace", "restarts")
+
+
+class LearnedFunction:
+    """One output of a network along one input, over the range that the observations cover.
+
+    The other inputs stay at their medians. If the equations also call the network with this
+    input constant, as in ``nn(c, z) - nn(0, z)``, the value there is taken off.
+
+    Attributes:
+        inputs: What the network was given at each observation, by the text of the call.
+    """
+
+    def __init__(
+        self, fit: "Fit", name: str | None, along: int | str, output: int, band: str, level: float
+    ):
+        probe = InputProbe(fit._binding.subjects) if fit._model.weights.networks else None
+        names = [own for own, calls in probe.calls.items() if calls] if probe else []
+        if probe is None or (name not in names if name else len(names) != 1):
+            raise ValueError(f"Name one of the networks that the equations call, {names}.")
+        name = name or names[0]
+        self._network = next(own for own in fit._model.weights.networks if own.name == name)
+        calls, values = probe.calls[name], probe(fit._individuals.psi[None])[name]
+        texts = [[text_of(tree) for tree in inputs] for inputs in calls]
+        if isinstance(along, str):
+            along = next((own.index(along) for own in texts if along in own), len(texts[0]))
+        if not 0 <= whole_number(along, "along", 0) < len(texts[0]):
+            raise ValueError(f"along must be one of the inputs {texts[0]}, or its position from 0.")
+        if whole_number(output, "output", 0) >= (n := self._network.mlp.sizes[-1]):
+            raise ValueError(f"{name} has the outputs 0 to {n - 1}, and no {output}.")
+        if band not in BANDS:
+            raise ValueError(f"band must be one of {BANDS}, not {band!r}.")
+        self._fit, self._along, self._output = fit, int(along), int(output)
+        self._band, self._level, self._z = band, level, normal_quantile(level)
+        ranges = np.ptp(values[:, self._along], axis=1)
+        widest = ranges.argmax()
+        self.inputs = pd.DataFrame(values[widest].T, columns=texts[widest])
+        self._seen = values[widest, self._along]
+        self._zero = (
+            values[ranges.argmin(), self._along, 0] if ranges.min() == 0 < ranges.max() else None
+        )
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """The function at any values of the input. Beyond the data's it means little."""
+        return self._values(self._weights, np.ravel(x)).reshape(np.shape(x))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """``x``, ``value``, and the band's ``lower`` and ``upper``."""
+        x = np.linspace(self._seen.min(), self._seen.max(), N_POINTS)
+        value = self(x)
+        if self._band == "laplace":
+            reach = self._z * np.linalg.norm(self._root(x), axis=1)
+            lower, upper = value - reach, value + reach
+        else:
+            curves = self._values(self._network.weights(self._restarts), x)
+            lower, upper = curves.min(0), curves.max(0)
+        return pd.DataFrame({"x": x, "value": value, "lower": lower, "upper": upper})
+
+    @cached_property
+    def forms(self) -> pd.DataFrame:
+        """The linear, Emax and Hill forms that are nearest to the function, best first.
+
+        ``delta_bic`` estimates how much worse than the best each would fit in the network's
+        place, and ``error`` is its distance in per cent of the function's range. The parameters
+        follow. For an input that is negative somewhere there is only the line.
+        """
+        x = np.unique(np.quantile(self._seen, np.linspace(0, 1, N_COMPARED)))
+        has_baseline = self._network.mlp.bias or self.inputs.shape[1] > 1
+        has_baseline &= self._zero != 0
+        n = self._fit.n_observations
+        return classical_forms.ranked(x, self(x), self._root(x), has_baseline, n)
+
+    @property
+    def figure(self) -> "Figure":
+        """The function with its band and the classical forms."""
+        from chi_pk.plots.learned import learned_figure
+
+        texts, x = self.inputs.columns.tolist(), self.table["x"].to_numpy()
+        pick = f"[{self._output}]" * (self._network.mlp.sizes[-1] > 1)
+        title = f"{self._network.name}({', '.join(texts)}){pick}"
+        title += "" if self._zero is None else f", less its value at {self._zero:g}"
+        others = [f"{text} = {at:.3g}" for text, at in zip(texts, self._medians, strict=True)]
+        along = texts[self._along]
+        del others[self._along]
+        forms = {form: classical_forms.curve(x, row) for form, row in self.forms.iterrows()}
+        band = f"{100 * self._level:g}% band" if self._band == "laplace" else "Restarts"
+        note = f"At {', '.join(others)}" * bool(others)
+        return learned_figure(self.table, self._seen, forms, (along, title), band, note)
+
+    def __repr__(self) -> str:
+        along = self.inputs.columns[self._along]
+        span = f"from {self._seen.min():.3g} to {self._seen.max():.3g}"
+        return f"{self._network.name} along {along}, {span}\n{self.forms.to_string(na_rep='')}"
+
+    @property
+    def _weights(self) -> Array:
+        return self._network.weights(self._fit._theta)
+
+    @cached_property
+    def _medians(self) -> Array:
+        return self.inputs.median().to_numpy()
+
+    @property
+    def _restarts(self) -> Array:
+        ends = self._fit._estimate.restarts
+        if ends is None or (kept := ends[:, -1] < ends[0, -1] + AS_GOOD).sum() < 2:
+            raise ValueError('No two restarts fit about as well as the best. Use band="laplace".')
+        return ends[kept, :-1]
+
+    def _values(self, weights: Array, x: Any) -> Array:
+        inputs = np.tile(self._medians, (len(x) + 1, 1))
+        inputs[:, self._along] = [*x, self._zero or 0]
+        values = self._network.mlp(weights, inputs)[..., self._output]
+        return values[..., :-1] - (0 if self._zero is None else values[..., -1:])
+
+    def _root(self, x: Array) -> Array:
+        """A root of the values' covariance, with the network linear in its weights."""
+        weights, places = self._weights, self._network.places
+        steps = 1e-6 * np.maximum(np.abs(weights), 1e-3)
+        shifts = np.diag(steps)[places >= 0]
+        rises = self._values(weights + shifts, x) - self._values(weights - shifts, x)
+        root = self._fit._precision.linearised.root[places[places >= 0]]
+        return rises.T / (2 * steps[places >= 0]) @ root
