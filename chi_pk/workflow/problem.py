@@ -385,7 +385,9 @@ class ProblemModellingController:
     ) -> "xr.Dataset":
         """Draw from ``get_log_posterior(individual)``: ``n_draws`` for each of ``n_chains``.
 
-        Individual-level variables hold the parameters themselves. Options go to the method.
+        ``method`` is ``"nuts"``, ``"smc"``, ``"laplace"`` or ``"advi"``, and options go to it.
+        ``extend=posterior`` adds the draws to a finished run of NUTS. Individual-level variables
+        hold the parameters themselves.
         The chains run in ``n_groups`` independent jobs; ``client`` and ``checkpoint`` are as in
         ``Fit.bootstrap``. The result holds the problem, which ``problem_of`` rebuilds.
         """
