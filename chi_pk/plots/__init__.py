@@ -7,6 +7,7 @@ from chi_pk.plots.effects import eta_covariate_figure, eta_figure, forest_figure
 from chi_pk.plots.goodness import convergence_figure, prediction_figure, qq_figure, residual_figure
 from chi_pk.plots.inference import MarginalPosteriorPlot, ParameterEstimatePlot
 from chi_pk.plots.marginals import individual_figure, marginal_figure
+from chi_pk.plots.page import Section
 from chi_pk.plots.predictive import PDPredictivePlot, PKPredictivePlot
 from chi_pk.plots.residuals import ResidualPlot
 from chi_pk.plots.ribbons import attainment_figure, predictive_figure, ribbon_figure
@@ -23,6 +24,7 @@ __all__ = [
     "PKTimeSeriesPlot",
     "ParameterEstimatePlot",
     "ResidualPlot",
+    "Section",
     "SingleFigure",
     "SingleSubplotFigure",
     "attainment_figure",

@@ -1,12 +1,15 @@
 """The sections of a page about a posterior."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from chi_pk.plots.chains import pair_figure, rank_figure, sampler_figure, trace_figure
 from chi_pk.plots.marginals import individual_figure, marginal_figure
-from chi_pk.plots.page import Section
+from chi_pk.plots.page import Part, Section
+from chi_pk.plots.style import Figure
 
 
 def formatted_summary(summary: pd.DataFrame) -> pd.DataFrame:
@@ -23,42 +26,36 @@ def formatted_summary(summary: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def posterior_sections(
-    posterior: xr.Dataset, table: pd.DataFrame, prior: xr.Dataset | None = None
-) -> list[Section]:
-    """The formatted summary ``table``, then figures of its parameters and of the sampler."""
-    shown = posterior[list(table.index)]
-    size = f"{posterior.sizes['chain']} chains of {posterior.sizes['draw']} draws"
-    sections = [
-        Section(
-            "Summary",
-            f"From {size}. q5 to q95 is the 90% credible interval. Do not rely on the draws "
-            "unless rhat is below 1.01 and both effective sample sizes (ess) are above 400.",
-            table=table,
-        ),
-        Section(
-            "Marginals",
-            "The posterior density of each parameter. The darker bars are its 90% interval.",
-            figure=marginal_figure(shown, prior=prior),
-        ),
-    ]
-    if "individual" in posterior.dims:
+def posterior_parts(
+    posterior: xr.Dataset, names: list[str], prior: Callable[[], xr.Dataset | None]
+) -> list[Part]:
+    """The figures of the parameters with these names, and of the sampler."""
+    shown, parts = posterior[names], []
+
+    def add(title: str, text: str, figure: Callable[[], Figure]) -> None:
+        parts.append((title, lambda: Section("", text, figure=figure())))
+
+    text = "The posterior density of each parameter. The darker bars are its 90% interval."
+    add("Marginals", text, lambda: marginal_figure(shown, prior=prior()))
+    if any("individual" in variable.dims for variable in posterior.values()):
         text = "Each subject's own parameters, in rising order."
-        sections.append(Section("Individuals", text, figure=individual_figure(posterior)))
-    if len(table) > 1:
+        add("Individuals", text, lambda: individual_figure(posterior))
+    if len(names) > 1:
         text = (
             "A narrow ridge means that the data inform only a combination of two parameters. "
             "Divergences that cluster mark a region which the sampler cannot follow."
         )
-        sections.append(Section("Pairs", text, figure=pair_figure(shown)))
+        add("Pairs", text, lambda: pair_figure(shown))
+    if "pareto_k" in posterior.attrs:  # An approximation's draws are in no order.
+        return parts
     text = "Chains that have converged overlap, and neither drift nor stick."
-    sections.append(Section("Traces", text, figure=trace_figure(shown)))
+    add("Traces", text, lambda: trace_figure(shown))
     text = "Where each chain's draws rank among all draws. Chains that agree stay near the band."
-    sections.append(Section("Ranks", text, figure=rank_figure(shown)))
+    add("Ranks", text, lambda: rank_figure(shown))
     if {"energy", "sampler energy"} & set(posterior.coords):
         text = (
             "Trees at their limit make sampling slow. If the changes in energy are much narrower "
             "than the energy, with an E-BFMI below 0.3, the tails are explored poorly."
         )
-        sections.append(Section("Sampler", text, figure=sampler_figure(posterior)))
-    return sections
+        add("Sampler", text, lambda: sampler_figure(posterior))
+    return parts

@@ -91,17 +91,10 @@ def subject_figure(
 
     panels = []
     for label, own in curves.groupby("ID", sort=False):
-        times, traces = own["TIME"].to_numpy(), []
-        if "LOWER" in own:
-            traces.append(band(times, own["LOWER"], own["UPPER"], 0.25, "90% interval"))
-        for column, (name, look) in _CURVES.items():
-            traces += [line(times, own[column].to_numpy(), name, **look)] if column in own else []
+        traces = _curves(own)
         for i, (name, other) in enumerate(overlays.items()):
-            rows, hue = other[other["ID"] == label], _OTHER_COLOURS[i % len(_OTHER_COLOURS)]
-            for column in other.columns.intersection(["PRED", "IPRED"]):
-                title, look = _CURVES[column]
-                look = look | {"color": hue}
-                traces.append(line(rows["TIME"], rows[column], f"{title}, {name}", **look))
+            rows = other[other["ID"] == label].drop(columns="INITIAL", errors="ignore")
+            traces += _curves(rows, f", {name}", color=_OTHER_COLOURS[i % len(_OTHER_COLOURS)])
         for points in cloud(observations[observations["ID"] == label], "TIME", "DV"):
             traces.append(points | {"marker": points["marker"] | {"color": INK, "size": 5}})
         if given is not None:
@@ -113,6 +106,20 @@ def subject_figure(
     if log:
         scale = {"type": "log", "dtick": 1, "range": np.log10([low, high])}
     return figure.update_yaxes(matches="y", zeroline=False, **scale)
+
+
+def _curves(rows: pd.DataFrame, suffix: str = "", **changes: Any) -> list[Trace]:
+    """One subject's. No line joins the periods between its resets."""
+    traces = []
+    for _, own in rows.groupby("PERIOD") if "PERIOD" in rows else [(1, rows)]:
+        times = own["TIME"].to_numpy()
+        if "LOWER" in own:
+            ends = own["LOWER"].to_numpy(), own["UPPER"].to_numpy()
+            traces.append(band(times, *ends, 0.25, "90% interval" + suffix))
+        for column, (name, look) in _CURVES.items():
+            if column in own:
+                traces.append(line(times, own[column].to_numpy(), name + suffix, **look | changes))
+    return traces
 
 
 def _profiles(rows: pd.DataFrame, x: str) -> list[Trace]:

@@ -5,16 +5,14 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 import chi_pk as chi
-from chi_pk.plots.page import Section, render_page
-from chi_pk.plots.posterior_page import formatted_summary, posterior_sections
-from chi_pk.plots.ribbons import attainment_figure, predictive_figure, ribbon_figure
+from chi_pk.plots.page import Section
+from chi_pk.plots.posterior_page import formatted_summary
+from chi_pk.plots.ribbons import attainment_figure
 from chi_pk.sampling.convergence import Verdict, judge
-from chi_pk.workflow.storage import replacing
 
 EQUATIONS = """\
 dot(depot) = -ka * depot
@@ -53,17 +51,14 @@ def run_demo(folder: Path, seed: int) -> Demo:
 
     posterior_path, page_path = _free_paths(folder)
     chi.save(posterior, posterior_path)
-    prior = problem.sample_prior(20_000, seed)
-    summary, *chains = posterior_sections(posterior, table, prior)
-    sections = [
-        Section("Model", DESCRIPTION, code=EQUATIONS + _prior_text()),
-        summary,
-        *_predictions(problem, posterior, data, seed),
-        *chains,
-    ]
-    with replacing(page_path) as temporary:
-        page = render_page("Theophylline: population posterior", sections, verdict.findings)
-        temporary.write_text(page, encoding="utf-8")
+    problem.report(
+        posterior,
+        page_path,
+        title="Theophylline: population posterior",
+        units={"TIME": "h", "conc": "mg/L"},
+        sections=[Section("Study", DESCRIPTION), _doses(problem, posterior, seed)],
+        seed=seed,
+    )
     return Demo(table, verdict, posterior_path, page_path)
 
 
@@ -79,53 +74,21 @@ def _problem(model: "chi.EquationModel", data: pd.DataFrame) -> "chi.ProblemMode
     return problem
 
 
-def _prior_text() -> str:
-    lines = [f"Log mean {name} ~ Normal{prior}" for name, prior in LOG_MEAN_PRIORS.items()]
-    return "\n".join(["", *lines, "Each Log std., and Sigma ~ Normal(0, 1) above 0"])
-
-
 def _free_paths(folder: Path) -> tuple[Path, Path]:
     stems = (f"theophylline-{n}" if n > 1 else "theophylline" for n in itertools.count(1))
     pairs = ((folder / f"{stem}.nc", folder / f"{stem}.html") for stem in stems)
     return next(pair for pair in pairs if not any(path.exists() for path in pair))
 
 
-def _predictions(
-    problem: "chi.ProblemModellingController", posterior: xr.Dataset, data: pd.DataFrame, seed: int
-) -> list[Section]:
-    doses = data.loc[data["EVID"] == 1, ["ID", "AMT"]].rename(columns={"AMT": "DOSE"})
-    times = 25 * np.linspace(0, 1, 60) ** 2  # closer together early, where the curve bends
-    events = chi.Regimen().dose("DOSE").sample(times).for_subjects(doses)
-    subjects = ribbon_figure(
-        problem.generate(posterior, events, seed=seed),
-        observations=data[data["EVID"] == 0],
-        x_title="Time (h)",
-        y_title="Concentration (mg/L)",
-    )
-    replicates = problem.generate(posterior, seed=seed, new_subjects=True)
+def _doses(problem: "chi.ProblemModellingController", posterior: xr.Dataset, seed: int) -> Section:
     regimens = {
         f"{dose} mg every {interval} h": chi.Regimen().dose(dose, interval=interval, steady_state=1)
         for dose, interval in REGIMENS
     }
-    chances = problem.attainment(posterior, regimens, TARGET, seed=seed)
-    return [
-        Section(
-            "Subjects",
-            "Each subject's measurements with the posterior of its own concentration curve. The "
-            "wider band adds the residual error, and should hold about nine in ten points.",
-            figure=subjects,
-        ),
-        Section(
-            "Predictive check",
-            "The study is repeated with new subjects under each draw. Where the model is adequate, "
-            "the data's lines stay in the bands, which hold 90% of these replicates.",
-            figure=predictive_figure(replicates, bins=11, x_title="Time (h)"),
-        ),
-        Section(
-            "Doses",
-            f"The probability that a new subject stays between {TARGET[0]} and {TARGET[1]} mg/L at "
-            "steady state. A curve may both fall below and rise above. This is an example of the "
-            "method, and no advice on dosing.",
-            figure=attainment_figure(chances),
-        ),
-    ]
+    return Section(
+        "Doses",
+        f"The probability that a new subject stays between {TARGET[0]} and {TARGET[1]} mg/L at "
+        "steady state. A curve may both fall below and rise above. This is an example of the "
+        "method, and no advice on dosing.",
+        figure=attainment_figure(problem.attainment(posterior, regimens, TARGET, seed=seed)),
+    )

@@ -54,7 +54,7 @@ class Fit:
             task, estimate = fitting.with_sample_statistics(task, estimate)
         if not estimate.converged and settings.max_iterations != 0:
             warnings.warn(f"The fit did not converge. {estimate.message}", ConvergenceWarning, 3)
-        elif estimate.restrained:
+        elif estimate.restraint:
             warnings.warn(f"The approximation fails. {estimate.message}", ConvergenceWarning, 3)
         return cls(task, estimate)
 

@@ -47,7 +47,7 @@ class FitFigures:
 
     def predictions(self, log: bool | None = None) -> Figure:
         self._tables.title_of(None)  # It refuses data that no prediction can be set against.
-        table = self._tables.titled(self._fit.inspect(n=0))
+        table = self._tables.titled(self._fit.inspect(n=20))  # NPDE is not drawn.
         return plots.prediction_figure(table[table["DVID"].isin(self._tables.comparable)], log)
 
     def residuals(self, pairs: Any = None) -> Figure:

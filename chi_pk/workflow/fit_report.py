@@ -10,7 +10,7 @@ import pandas as pd
 
 from chi_pk import plots
 from chi_pk.arrays import whole_number
-from chi_pk.plots.page import Section
+from chi_pk.plots.page import Part, Section
 from chi_pk.plots.style import Figure
 from chi_pk.symbolic.network_calls import calls_of
 from chi_pk.workflow import report
@@ -18,7 +18,6 @@ from chi_pk.workflow.covariate_effects import has_covariates
 from chi_pk.workflow.fit_figures import FitFigures
 from chi_pk.workflow.fit_summary import headlines, parameter_table
 from chi_pk.workflow.prior_text import prior_part
-from chi_pk.workflow.report import Part
 from chi_pk.workflow.study_tables import StudyTables
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from chi_pk.analysis.grids import Periods, Points, curves
-from chi_pk.analysis.simulation import Trial
+from chi_pk.analysis.simulation import Samples, Trial
 from chi_pk.arrays import Array, Indices
 from chi_pk.data.subjects import id_text
 from chi_pk.estimation import methods
@@ -90,28 +90,8 @@ class Individuals:
 
     def curves(self, grid: Any, subjects: Indices | None = None, **more: Array) -> pd.DataFrame:
         """``predictions`` of every output on a grid, and a column for each further ψ."""
-        binding, samples = self.binding, self.task.binding.trial.samples
-        schedule = binding.study.schedule(binding.submodels)
         columns = {"PRED": self.typical, "IPRED": self.psi, **more}
-        psi, outputs = np.stack(list(columns.values())), np.arange(len(samples.labels))
-        if subjects is not None:
-            schedule, psi = schedule.select(subjects), psi[:, subjects]
-        periods = Periods(schedule)
-
-        def solve(points: Points) -> Array:
-            dense = samples._replace(schedule=periods.sampled_at(points, outputs))
-            trial = Trial(binding.submodels, binding.flat, dense, binding.study.own_regimen)
-            return trial.outputs(psi).T.reshape(len(points.time), -1)
-
-        points, values = curves(periods, grid, solve)
-        period, time = (np.repeat(part, len(outputs)) for part in points)
-        owners = periods.subject[period]
-        table = {"ID": pd.Series(schedule.ids).array.take(owners), "TIME": time}
-        table["DVID"] = pd.Series(samples.labels).array.take(np.tile(outputs, len(points.time)))
-        table |= dict(zip(columns, values.reshape(len(time), -1).T, strict=True))
-        if len(periods.subject) > schedule.n_subjects:
-            table["PERIOD"] = period - np.searchsorted(periods.subject, owners) + 1
-        return pd.DataFrame(table)
+        return curves_of(self.binding, self.task.binding.trial.samples, grid, subjects, columns)
 
     def forecast(self, events: Any) -> "Individuals":
         """The subjects of another table."""
@@ -177,3 +157,33 @@ class Individuals:
         return pd.DataFrame(
             values[:, dims], self._index, [self.binding.quantities.dims[d] for d in dims]
         )
+
+
+def curves_of(
+    binding: Binding,
+    samples: Samples,
+    grid: Any,
+    subjects: Indices | None,
+    columns: dict[str, Array],
+) -> pd.DataFrame:
+    """Every output on a grid, in a column for each ψ. ``samples`` gives the outputs' labels."""
+    schedule = binding.study.schedule(binding.submodels)
+    psi, outputs = np.stack(list(columns.values())), np.arange(len(samples.labels))
+    if subjects is not None:
+        schedule, psi = schedule.select(subjects), psi[:, subjects]
+    periods = Periods(schedule)
+
+    def solve(points: Points) -> Array:
+        dense = samples._replace(schedule=periods.sampled_at(points, outputs))
+        trial = Trial(binding.submodels, binding.flat, dense, binding.study.own_regimen)
+        return trial.outputs(psi).T.reshape(len(points.time), -1)
+
+    points, values = curves(periods, grid, solve)
+    period, time = (np.repeat(part, len(outputs)) for part in points)
+    owners = periods.subject[period]
+    table = {"ID": pd.Series(schedule.ids).array.take(owners), "TIME": time}
+    table["DVID"] = pd.Series(samples.labels).array.take(np.tile(outputs, len(points.time)))
+    table |= dict(zip(columns, values.reshape(len(time), -1).T, strict=True))
+    if len(periods.subject) > schedule.n_subjects:
+        table["PERIOD"] = period - np.searchsorted(periods.subject, owners) + 1
+    return pd.DataFrame(table)

@@ -1,6 +1,7 @@
 """One object that holds a model, data and priors, and serves every method."""
 
 import copy
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -411,6 +412,9 @@ class ProblemModellingController:
             posterior = groups.run(n_chains, n_groups, seed, client, checkpoint)
         settings = {"method": method, "seed": seed, "n_draws": n_draws, "n_groups": n_groups}
         record(posterior, self, settings | options)
+        if isinstance(seed, int | np.integer) and "extend" not in options:  # for the report
+            posterior.attrs["seed"] = str(seed)
+            posterior.attrs["options"] = ", ".join(f"{k}={v!r}" for k, v in options.items())
         if individual is not None and self._population() is None:
             posterior.attrs["subject"] = id_text(individual)  # Only its data count in `loo`.
         return posterior
@@ -512,6 +516,21 @@ class ProblemModellingController:
         from chi_pk.workflow.scoring import loo
 
         return loo(Posterior(self, posterior, individual), by, np.random.default_rng(seed))
+
+    def report(
+        self,
+        posterior: "xr.Dataset",
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        units: Mapping[str, str] | None = None,
+        sections: Sequence[Any] = (),
+        seed: int = 0,
+    ) -> None:
+        """Write one HTML page about a posterior. The options are those of ``Fit.report``."""
+        from chi_pk.workflow.posterior_report import posterior_report
+
+        posterior_report(self, posterior, path, title, units, sections, seed)
 
     def _population(self) -> Any:
         """The population model without occasions, which need one even if all else is pooled."""

@@ -8,7 +8,7 @@ from drawn_posteriors import problem_of, table
 import chi_pk as chi
 from chi_pk.plots import marginal_figure, trace_figure
 from chi_pk.plots.page import render_page
-from chi_pk.plots.posterior_page import formatted_summary, posterior_sections
+from chi_pk.plots.posterior_page import formatted_summary, posterior_parts
 
 DIMS = ("chain", "draw")
 
@@ -123,7 +123,7 @@ def test_rows_show_the_digits_that_their_spread_supports():
 def test_names_stay_text_and_the_page_loads_nothing():
     name = "<img src=x>"
     draws = posterior(name)
-    sections = posterior_sections(draws, formatted_summary(chi.summary(draws)))
+    sections = [make() for _, make in posterior_parts(draws, [name], lambda: None)]
     page = render_page(name, sections, [name])
     assert name not in page
     assert "<script src" not in page

@@ -29,7 +29,9 @@ def test_the_demo_gives_the_posterior_and_keeps_earlier_results(tmp_path):
 
 
 def test_a_run_that_did_not_converge_says_so_everywhere(tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "judge", lambda posterior: Verdict(False, ["Chains disagree."]))
+    for module in ("demo", "posterior_report"):
+        verdict = Verdict(False, ["Chains disagree."])
+        monkeypatch.setattr(f"chi_pk.workflow.{module}.judge", lambda _, own=verdict: own)
     result = run("demo", "--out", tmp_path)
     assert result.exit_code == 1
     assert "Chains disagree." in result.stderr
