@@ -82,3 +82,4 @@ from .symbolic.networks import MLP as MLP
 from .workflow.fit import Fit as Fit
 from .analysis.loo import compare_loo as compare_loo
 from .workflow.scoring import to_arviz as to_arviz
+from .workflow.provenance import problem_of as problem_of

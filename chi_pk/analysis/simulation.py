@@ -1,6 +1,6 @@
 """Predictions and new observations for the samples of an event table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -68,32 +68,29 @@ class Trial:
         return pd.concat([table_rows, pd.DataFrame(given, index=rows)], axis=1).sort_index()
 
     def replicates(
-        self, table_rows: "pd.DataFrame", thetas: Array, rng: np.random.Generator
+        self, table_rows: "pd.DataFrame", n: int, blocks: Iterable[Array]
     ) -> "pd.DataFrame":
-        """``REPLICATE ID TIME DVID DV``, with a replicate of the table for each θ."""
+        """``REPLICATE ID TIME DVID DV``, from the ``blocks`` of ``n`` replicates."""
         import pandas as pd
 
-        once, n = self.frame(table_rows), len(thetas)
+        once = self.frame(table_rows)
         values, first = np.full((n, len(once)), np.nan), 0
-        for block in self.blocks(thetas, rng):
+        for block in blocks:
             values[first : first + len(block), self.samples.rows] = block
             first += len(block)
         columns = {"REPLICATE": np.repeat(np.arange(1, n + 1), len(once))}
         columns |= {name: _tiled(column, n) for name, column in once.items()}
         return pd.DataFrame({**columns, "DV": values.ravel()}, copy=False)
 
-    def resampled(self, thetas: Array, n_subjects: int, rng: np.random.Generator) -> "pd.DataFrame":
-        """The same, where each replicate draws its subjects' doses, times and covariates anew.
+    def chosen(self, n: int, n_subjects: int, rng: np.random.Generator) -> Indices:
+        """For each replicate, the subjects whose doses, times and covariates it takes."""
+        return rng.integers(self.samples.schedule.n_subjects, size=(n, n_subjects))
 
-        ``ID`` counts a replicate's subjects, and ``SOURCE`` is the ID that each was drawn from.
-        """
-        import pandas as pd
-
-        schedule, _, labels = self.samples
-        chosen = rng.integers(schedule.n_subjects, size=(len(thetas), n_subjects))
-        samples = positions_of(schedule.sample_starts, chosen.ravel())
+    def resampled_values(self, thetas: Array, chosen: Indices, rng: np.random.Generator) -> Array:
+        """The observations of new subjects who follow the chosen ones, end to end."""
+        schedule, n_subjects = self.samples.schedule, chosen.shape[1]
         counts = np.diff(schedule.sample_starts)[chosen]
-        values, first = np.empty(len(samples)), 0
+        values, first = np.empty(counts.sum()), 0
         step = max(_VALUES_AT_ONCE // (n_subjects * max(counts.max(), self.flat.n_dim)), 1)
         with progress(len(thetas)) as bar:
             for start in range(0, len(thetas), step):
@@ -107,9 +104,18 @@ class Trial:
                 values[first : first + len(drawn)] = drawn
                 first += len(drawn)
                 bar.update(len(own))
+        return values
+
+    def resampled(self, chosen: Indices, values: Array) -> "pd.DataFrame":
+        """Those as a table. ``ID`` counts a replicate's subjects, and ``SOURCE`` is the origin."""
+        import pandas as pd
+
+        (schedule, _, labels), (n, n_subjects) = self.samples, chosen.shape
+        samples = positions_of(schedule.sample_starts, chosen.ravel())
+        counts = np.diff(schedule.sample_starts)[chosen]
         columns = {
-            "REPLICATE": np.repeat(np.arange(1, len(thetas) + 1), counts.sum(axis=1)),
-            "ID": np.repeat(np.tile(np.arange(1, n_subjects + 1), len(thetas)), counts.ravel()),
+            "REPLICATE": np.repeat(np.arange(1, n + 1), counts.sum(axis=1)),
+            "ID": np.repeat(np.tile(np.arange(1, n_subjects + 1), n), counts.ravel()),
             "TIME": schedule.sample_times[samples],
             "DVID": pd.Series(labels).array.take(schedule.outputs[samples]),
             "DV": values,

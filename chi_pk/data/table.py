@@ -157,6 +157,13 @@ class EventTable:
         columns = cells.columns | {"ID": np.repeat(ids, np.diff(self._starts)[chosen])}
         return EventTable(replace(cells, columns=columns, from_file=False), self._locf)
 
+    def with_columns(self, columns: Mapping[str, Array | None]) -> "EventTable":
+        """A table with these columns, by row, added or replaced. ``None`` removes one."""
+        cells = self._cells
+        changes = {cells.aliases.get(key_of(n), key_of(n)): a for n, a in columns.items()}
+        kept = {name: a for name, a in (cells.columns | changes).items() if a is not None}
+        return EventTable(replace(cells, columns=kept), self._locf)
+
     # What models and likelihoods call.
 
     def schedule(

@@ -37,9 +37,14 @@ def load_library(source: str) -> ctypes.CDLL:
             return ctypes.CDLL(str(compile_library(compiler, source, Path(scratch))))
 
 
-def _cache_folder() -> Path:
+def cache_root() -> Path:
+    """The folder for all that the package keeps between runs."""
     root = os.environ.get("CHI_PK_CACHE") or platformdirs.user_cache_path("chi_pk", appauthor=False)
-    folder = Path(root).expanduser().absolute() / "kernels"
+    return Path(root).expanduser().absolute()
+
+
+def _cache_folder() -> Path:
+    folder = cache_root() / "kernels"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chi_pk.analysis.simulation import Trial
-from chi_pk.arrays import Array, whole_number
+from chi_pk.arrays import Array
 from chi_pk.densities.subjects import SubjectLikelihoods
 from chi_pk.densities.submodels import Submodels
 from chi_pk.estimation.quantities import Quantities
@@ -36,6 +36,7 @@ class Binding:
         occasions: Occasions | None,
         study: Study,
     ):
+        self.given_study = study  # before occasions are added
         self.occasion_values = np.empty((len(study.table.ids), 0))
         self._deviations: dict[int, str] = {}
         if occasions is not None:
@@ -81,6 +82,8 @@ class Binding:
 
     def simulate(self, thetas: Array, rng: np.random.Generator, n_subjects: int | None) -> Any:
         """A replicate for each θ: of the table, or of that many subjects drawn from it."""
+        trial, n = self.trial, len(thetas)
         if n_subjects is None:
-            return self.trial.replicates(self.table.sample_frame(), thetas, rng)
-        return self.trial.resampled(thetas, whole_number(n_subjects, "n_subjects", 1), rng)
+            return trial.replicates(self.table.sample_frame(), n, trial.blocks(thetas, rng))
+        chosen = trial.chosen(n, n_subjects, rng)
+        return trial.resampled(chosen, trial.resampled_values(thetas, chosen, rng))

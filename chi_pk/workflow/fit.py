@@ -359,7 +359,7 @@ class Fit:
 
         return bootstrap(self, n, seed, client, stratify, checkpoint)
 
-    def restarts(
+    def multistart(
         self,
         n: int = 10,
         seed: Seed = None,
@@ -369,9 +369,9 @@ class Fit:
         checkpoint: "Checkpoint" = True,
     ) -> "Restarts":
         """Fit from ``n`` starts within a ``factor`` of the estimates: ``.table`` and ``.best``."""
-        from chi_pk.workflow.refits import restarts
+        from chi_pk.workflow.refits import multistart
 
-        return restarts(self, n, factor, seed, client, checkpoint)
+        return multistart(self, n, factor, seed, client, checkpoint)
 
     def search_covariates(
         self,

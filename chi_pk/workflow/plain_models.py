@@ -47,9 +47,17 @@ class OwnModels:
         return copy.deepcopy(self._models.pop(found[0]) if found[1:] else self._models[found[0]])
 
 
+class OwnName(str):
+    """The name of a user's class. Files get only that, and fingerprints the object."""
+
+    model: Any
+
+
 def own(model: Any) -> Plain:
     """What stands for a user's own object."""
-    return {"own": type(model).__name__}
+    name = OwnName(type(model).__name__)
+    name.model = model
+    return {"own": name}
 
 
 def _is_own(model: Any, classes: dict[str, Any]) -> bool:

@@ -69,20 +69,29 @@ def plain_fit(fit: Fit) -> Plain:
     """The problem, the settings and the result."""
     settings, estimate = fit._task.settings, fit._estimate
     seed = settings.seed if isinstance(settings.seed, int | np.integer) else None
-    history = np.array([[*row[:3], *row.theta] for row in estimate.history], dtype=float)
     return {
         "problem": plain_problem(fit._task.problem),
         "settings": vars(settings) | {"seed": seed},
-        "estimate": vars(estimate) | {"history": history},
+        "estimate": plain_estimate(estimate),
     }
 
 
 def fit_from(plain: Plain, models: Iterable[Any] = ()) -> Fit:
     """The inverse of ``plain_fit``."""
-    rows = plain["estimate"]["history"]
-    history = [Iteration(int(row[0]), row[1], row[2], row[3:]) for row in rows]
     task = Task.of(problem_from(plain["problem"], models), Settings(**plain["settings"]))
-    return Fit(task, Estimate(**plain["estimate"] | {"history": history}))
+    return Fit(task, estimate_from(plain["estimate"]))
+
+
+def plain_estimate(estimate: Estimate) -> Plain:
+    """The end of a search, and its history as one array."""
+    history = np.array([[*row[:3], *row.theta] for row in estimate.history], dtype=float)
+    return vars(estimate) | {"history": history}
+
+
+def estimate_from(plain: Plain) -> Estimate:
+    """The inverse of ``plain_estimate``."""
+    history = [Iteration(int(row[0]), row[1], row[2], row[3:]) for row in plain["history"]]
+    return Estimate(**plain | {"history": history})
 
 
 def _check_names(found: list[str], stored: list[str]) -> None:

@@ -57,7 +57,7 @@ def load(path: str | os.PathLike[str], models: Iterable[Any] = ()) -> Any:
     """Read the fit or the posterior that ``save`` wrote. Nothing in the file is executed.
 
     A file holds no code, so ``models`` hands back any objects of your own Python classes that a
-    fit used.
+    fit used. ``problem_of`` gives a posterior's problem.
     """
     import xarray as xr
 
@@ -154,12 +154,22 @@ def _stored_name(name: Hashable) -> str:
     return UNSAFE_IN_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
 
 
+def to_json(value: Any) -> str:
+    """Nested containers, text, numbers and arrays as text."""
+    return json.dumps(_tagged(value))
+
+
+def from_json(text: str) -> Any:
+    """The inverse of ``to_json``."""
+    return json.loads(text, object_hook=_untagged)
+
+
 def _stored_attributes(attributes: dict[Hashable, Any]) -> dict[str, str]:
-    return {ATTRIBUTES: json.dumps(_tagged(attributes))} if attributes else {}
+    return {ATTRIBUTES: to_json(attributes)} if attributes else {}
 
 
 def _loaded_attributes(attributes: dict[str, Any]) -> Any:
-    return json.loads(attributes.get(ATTRIBUTES, "{}"), object_hook=_untagged)
+    return from_json(attributes.get(ATTRIBUTES, "{}"))
 
 
 def _tagged(value: Any) -> Any:
