@@ -168,7 +168,7 @@ class Fit:
         return table.rename_axis("iteration")
 
     @property
-    def restarts(self) -> "pd.DataFrame":
+    def network_restarts(self) -> "pd.DataFrame":
         """Where each restart of the networks ended, best first: ``ofv`` with the penalty, and θ.
 
         With random effects, those that were dropped on the way have no ``ofv``.

@@ -123,8 +123,10 @@ class Precision:
             self._task.settings,
             intervals.normal_quantile(level),
         )
-        if self._is_two_stage or settings.use_prior or self._estimate.restrained:
+        if self._is_two_stage or settings.use_prior or self._estimate.restraint:
             raise ValueError("A profile needs a maximum-likelihood fit of the whole population.")
+        if self._model.weights:
+            raise ValueError("A model with networks has no profiles. Use infer, or bootstrap.")
         chosen = self._profiled(names)
         self._warn()
         # A profile takes small differences of the objective, which must therefore have no noise.
@@ -185,7 +187,8 @@ class Precision:
         }
         held |= [role.kind == "correlation" and not stuck.isdisjoint(role.dims) for role in roles]
         options = {} if settings.method in _STOCHASTIC else settings.options
-        model = restrained(self._model) if self._estimate.restrained else self._model
+        scale = self._estimate.restraint
+        model = restrained(self._model, scale) if scale else self._model
         objective = methods.objective(model, settings.estimator, **options)
         if self._model.weights:
             return LinearisedCurvature(objective, self._theta, self._estimate.z, held)
@@ -208,7 +211,7 @@ class Precision:
             return self._jackknife
         curvature = self._curvature
         # The subjects' scores say nothing of a prior, or of a parameter that is one subject's own.
-        has_prior = self._task.settings.use_prior or self._estimate.restrained
+        has_prior = self._task.settings.use_prior or self._estimate.restraint
         is_blind = has_prior or self._model.flat.plan.of("heterogeneous")
         is_robust = method == "sandwich" and not (is_blind or self._model.weights)
         return curvature.sandwich() if is_robust else curvature.inverse_hessian()
