@@ -36,8 +36,8 @@ class Estimate:
     history: list[Iteration] = field(default_factory=list)
     on_boundary: list[str] = field(default_factory=list)  # names of θ
     interrupted: bool = False  # by Ctrl-C
-    strayed: bool = False  # The search was given up, for `recovery` to take over.
-    restrained: bool = False  # It is the optimum under the prior of `restraint`.
+    loose: bool = False  # The variances are, so `recovery` should take over.
+    restraint: float = 0.0  # the scale of the `Restraint` under which it is the optimum, if any
     monte_carlo_error: float = 0.0  # the standard error of `objective`
     # With networks: each restart's θ and then its objective, best first.
     restarts: Array | None = None

@@ -9,7 +9,7 @@ from chi_pk.estimation.coordinates import Coordinates
 from chi_pk.estimation.matrices import times
 from chi_pk.estimation.objective import Evaluation, Objective
 from chi_pk.estimation.quadratic import Point, Quadratic
-from chi_pk.estimation.restraint import Restraint
+from chi_pk.estimation.restraint import WEAK, Restraint
 from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.estimation.trust_region import ASTRAY, minimise
 
@@ -63,7 +63,7 @@ class Search:
     def is_loose(self, point: Point) -> bool:
         """Whether the variances are so large and ill determined that a weak prior moves them."""
         coordinates, x = self.coordinates, point.x
-        precisions = 2 * Restraint(self.model).precisions
+        precisions = 2 * Restraint(self.model, WEAK).precisions
         pull = coordinates.placement.pull_back_theta(
             coordinates.to_v(x), precisions * coordinates.to_theta(x)
         )
@@ -99,7 +99,8 @@ def estimate(
 ) -> Estimate:
     """Search from a start. After Ctrl-C the result is the best point so far.
 
-    If it ``may_give_up``, it does so among jumps where the variances are loose.
+    If it ``may_give_up``, it does so among jumps where the variances are loose, and says
+    whether they are at its end.
     """
     model, search = objective.model, Search(objective, start)
     point = search.at(search.coordinates.start, None)
@@ -118,7 +119,8 @@ def estimate(
         monitor.record(search.coordinates.to_theta(accepted.x), accepted.value, gradient)
 
     tolerance = TOLERANCE if model.random_dims else POOLED_TOLERANCE
-    is_astray = search.is_loose if may_give_up and model.prior is None else None
+    is_watched = may_give_up and objective.method.is_conditional and model.prior is None
+    is_astray = search.is_loose if is_watched else None
     try:
         point, converged, message = (
             weight_search.minimise(model, start, search, point, max_iterations, report)
@@ -131,7 +133,8 @@ def estimate(
         return result
     result = _result(search, point, search.coordinates.to_theta(point.x), converged, message)
     result.on_boundary = _on_boundary(search, point)
-    result.strayed = (converged, message) == ASTRAY
+    if is_watched:
+        result.loose = search.is_loose(point) if converged else message == ASTRAY[1]
     return result
 
 

@@ -31,6 +31,8 @@ ROUGH_END = (
 )
 STUCK = False, "No step lowers the objective, though its gradient does not vanish."
 
+ASTRAY = False, "The search has strayed to where the approximation fails."
+
 
 class Outcome(NamedTuple):
     """Where and why a search ended."""
@@ -46,16 +48,20 @@ def minimise(
     tolerance: float,
     max_iterations: int,
     report: Callable[[Point, float], None],
+    is_astray: Callable[[Point], bool] | None = None,
 ) -> Outcome:
     """Search until no more than ``tolerance`` is left to gain.
 
-    ``report`` gets each accepted point, and the gradient's length in standard errors.
+    ``report`` gets each accepted point, and the gradient's length in standard errors. Once there
+    are jumps, the search is given up at any point that ``is_astray``.
     """
     search, reported = _Search(landscape, point, tolerance), None
     while True:
         model = Quadratic(landscape, search.point, search.hessian)
         if search.point is not reported:
             report(reported := search.point, model.remaining**0.5)
+            if search.is_rough and is_astray and is_astray(search.point):
+                return Outcome(search.point, *ASTRAY)
         if search.iteration >= max_iterations:
             message = f"Stopped at the limit of {max_iterations} iterations."
             return Outcome(search.best, False, message)

@@ -36,7 +36,7 @@ def headlines(fit: "Fit") -> list[str]:
     if fit._task.settings.max_iterations == 0:
         outcome = "evaluated at the start"
     prior = " with a prior" if fit._task.settings.use_prior else ""
-    if fit._estimate.restrained:
+    if fit._estimate.restraint:
         prior = " with restrained variances"
     return [
         f"Fit by {fit.method}{prior}: {outcome}",

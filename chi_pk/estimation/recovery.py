@@ -1,0 +1,165 @@
+"""Searching on from an end at which the data leave the variances loose.
+
+The conditional methods treat each subject's likelihood as a Gaussian about one mode. Loose
+variances let a search lower the objective by making that untrue: large ones bend the likelihoods
+into curved ridges, whose volume the approximation overrates. The objective then has many minima and
+jumps. With the variances restrained it has few, so the search goes there and is released again.
+The likelihood by importance sampling judges between the results.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.estimation import methods, search
+from chi_pk.estimation.complete_data import CompleteData
+from chi_pk.estimation.importance import Gaussians, marginal_likelihood
+from chi_pk.estimation.matrices import root_of
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.quantities import Quantities
+from chi_pk.estimation.restraint import FIRM, WEAK, restrained
+from chi_pk.estimation.result import Estimate, Monitor
+from chi_pk.estimation.starts import completed
+from chi_pk.estimation.trust_region import ROUGH_END
+
+SAME, CLEARLY, FAR = 0.01, 2.0, 10.0  # in -2 log L
+TRIAL_ITERATIONS = 25
+N_DRAWS = 512
+ADVICE = 'Use fewer random effects, or "saem".'
+
+
+class Judged(NamedTuple):
+    """An estimate, and its -2 log L by importance sampling."""
+
+    estimate: Estimate
+    exact: float
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it is an optimum at which the gradient vanishes."""
+        return self.estimate.converged and not self.estimate.message.startswith(ROUGH_END[1])
+
+
+class Recovery:
+    """Searches by one method that share an iteration table and a limit."""
+
+    def __init__(
+        self,
+        model: MixedModel,
+        method: str,
+        options: Mapping[str, Any],
+        max_iterations: int | None,
+        monitor: Monitor,
+    ):
+        self._model, self._method, self._options = model, method, options
+        self._limit, self._monitor = max_iterations, monitor
+
+    @np.errstate(all="ignore")
+    def after(self, first: Estimate, start: Array, quantities: Quantities) -> Estimate:
+        """The fit that follows from a ``first`` search, which began at ``start``."""
+        try:
+            if first.converged:
+                result = self._released(first.theta, self._judged(first))
+            else:
+                result = self._released(self._best_trial(first.theta, start, quantities), None)
+                result.message += (
+                    " A first search strayed to where the approximation fails, so this is the best "
+                    "of several starts, which may be far from the one given."
+                )
+        except KeyboardInterrupt:
+            result = first
+            result.converged, result.message, result.interrupted = False, "Interrupted.", True
+        self._monitor.record(result.theta, result.objective)
+        result.history = self._monitor.history
+        return result
+
+    def _best_trial(self, end: Array, start: Array, quantities: Quantities) -> Array:
+        """The best of short restrained searches: that from ``end``, unless it is clearly beaten."""
+        starts, model = [end], restrained(self._model, WEAK)
+        with suppress(ValueError):  # Then the search's own is all there is.
+            is_kept = [role.kind == "effect" for role in model.flat.roles]
+            starts += completed(self._model, quantities, np.where(is_kept, start, np.nan), True)
+        best, least = start, np.inf
+        for theta in starts:
+            with suppress(ValueError):
+                trial = self._run(model, theta, TRIAL_ITERATIONS, Monitor(display=False))
+                if (score := trial.exact + CLEARLY * (theta is not end)) < least:
+                    best, least = trial.estimate.theta, score
+        return best
+
+    def _released(self, theta: Array, first: Judged | None) -> Estimate:
+        """A free optimum if the likelihood supports one, and else the restrained optimum."""
+        try:
+            held = self._held(theta)
+            free = self._run(self._model, held.estimate.theta, self._left(), self._monitor, first)
+        except ValueError:
+            if first is None:
+                raise
+            return first.estimate
+        if first is not None and not (
+            free.is_smooth
+            and free.estimate.objective < first.estimate.objective - SAME
+            and free.exact < first.exact + CLEARLY
+        ):
+            free = first
+        loss, gain = free.exact - held.exact, held.estimate.objective - free.estimate.objective
+        # A smooth optimum is the method's own answer, so it takes more to overrule.
+        if held.estimate.converged and loss > (FAR if free.is_smooth else CLEARLY):
+            held.estimate.message += (
+                f" The SDs on log and logit scales are restrained by a half-normal prior of scale "
+                f"{held.estimate.restraint}. Without it the objective falls by {gain:.1f}, but "
+                f"-2 log L by importance sampling rises by {loss:.1f}. {ADVICE}"
+            )
+            return held.estimate
+        if loss > CLEARLY:
+            free.estimate.message += (
+                f" The approximation overstates the variances: with smaller ones, -2 log L by "
+                f"importance sampling is lower by {loss:.1f}. {ADVICE}"
+            )
+        return free.estimate
+
+    def _held(self, theta: Array) -> Judged:
+        """The optimum under the weak restraint, or under the firm one if that is clearly better."""
+
+        def under(scale: float) -> Judged:
+            result = self._run(restrained(self._model, scale), theta, self._left(), self._monitor)
+            result.estimate.restraint = scale
+            return result
+
+        weak = under(WEAK)
+        if weak.exact < weak.estimate.objective + 2 * CLEARLY:
+            return weak
+        firm = under(FIRM)
+        return firm if firm.exact < weak.exact - CLEARLY else weak
+
+    def _left(self) -> int | None:
+        return self._limit and max(self._limit - len(self._monitor.history), 1)
+
+    def _run(
+        self,
+        model: MixedModel,
+        theta: Array,
+        limit: int | None,
+        monitor: Monitor,
+        fallback: Judged | None = None,
+    ) -> Judged:
+        objective = methods.objective(model, self._method, **self._options)
+        estimate = search.estimate(objective, theta, limit, monitor, fallback is not None)
+        if estimate.interrupted:
+            raise KeyboardInterrupt
+        return self._judged(estimate)
+
+    def _judged(self, estimate: Estimate) -> Judged:
+        """All estimates get the same random numbers, so their differences have less noise."""
+        theta, objective = estimate.theta, methods.objective(self._model, "focei")
+        objective.start_from(theta, estimate.z)
+        modes = objective.modes(theta)
+        data, guess = (
+            CompleteData(self._model, theta),
+            Gaussians(modes.z, root_of(modes.curvature)[0]),
+        )
+        marginal = marginal_likelihood(data, theta, guess, np.random.default_rng(0), N_DRAWS)
+        return Judged(estimate, float(np.fmin(marginal.by_subject.sum(), np.inf)))

@@ -1,0 +1,39 @@
+"""A weak penalty on the spreads, for where the data leave them loose and an approximation strays."""
+
+import copy
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.models.population.links import Link
+
+WEAK, FIRM = 0.5, 0.25  # scales
+
+
+class Restraint:
+    """A half-normal log-prior, up to a constant, on each free SD on a log or logit scale."""
+
+    differentiable = True
+
+    def __init__(self, model: MixedModel, scale: float):
+        links = model.flat.links
+        is_held = [
+            role.kind == "sd" and links[role.dims[0]] is not Link for role in model.flat.roles
+        ]
+        self.precisions = np.array(is_held) / scale**2
+
+    def values(self, theta: Array) -> Array:
+        """``(B, P)`` to ``(B,)``."""
+        return -0.5 * theta**2 @ self.precisions
+
+    def values_and_gradients(self, theta: Array) -> tuple[Array, Array]:
+        """The values, and their gradients."""
+        return self.values(theta), -theta * self.precisions
+
+
+def restrained(model: MixedModel, scale: float) -> MixedModel:
+    """The model with the restraint as its prior."""
+    result = copy.copy(model)
+    result.prior = Restraint(model, scale)
+    return result
