@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 from chi_pk.estimation.result import Estimate
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.workflow import fitting
-from chi_pk.workflow.covariate_effects import Effect, candidates, with_effects
+from chi_pk.workflow.effect_forms import Effect, candidates, with_effects
 from chi_pk.workflow.fit import Fit
 from chi_pk.workflow.jobs import Checkpoint, Runner, generator
 from chi_pk.workflow.plain_problem import estimate_from, plain_estimate
