@@ -399,12 +399,12 @@ class Fit:
         The columns are ``parameter covariate value reference ratio lower upper``. The 95%
         intervals come from ``n`` draws by a ``method`` of ``infer``; ``None`` gives none.
         """
-        from chi_pk.workflow.covariate_effects import covariate_effects
+        from chi_pk.workflow.covariate_ratios import covariate_ratios
 
         draws, rng = np.empty((0, len(self._theta))), np.random.default_rng(seed)
         if method is not None:
             draws = self._precision.draws(method, whole_number(n, "n", 20), rng)
-        return covariate_effects(self._binding, self._theta, draws)
+        return covariate_ratios(self._binding, self._theta, draws)
 
     def plot(self, kind: str, *, units: Mapping[str, str] | None = None, **options: Any) -> Any:
         """A Plotly figure. ``units`` are by output or ``"TIME"``, and the rest go to the figure.

@@ -14,7 +14,7 @@ from chi_pk.plots.page import Part, Section
 from chi_pk.plots.style import Figure
 from chi_pk.symbolic.network_calls import calls_of
 from chi_pk.workflow import report
-from chi_pk.workflow.covariate_effects import has_covariates
+from chi_pk.workflow.covariate_ratios import has_covariates
 from chi_pk.workflow.fit_figures import FitFigures
 from chi_pk.workflow.fit_summary import headlines, parameter_table
 from chi_pk.workflow.prior_text import prior_part

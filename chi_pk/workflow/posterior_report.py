@@ -16,7 +16,7 @@ from chi_pk.plots.posterior_page import formatted_summary, posterior_parts
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.summary import summary
 from chi_pk.workflow import report
-from chi_pk.workflow.covariate_effects import covariate_effects, has_covariates
+from chi_pk.workflow.covariate_ratios import covariate_ratios, has_covariates
 from chi_pk.workflow.drawn_subjects import Posterior
 from chi_pk.workflow.fit_subjects import curves_of
 from chi_pk.workflow.prior_text import prior_part
@@ -65,7 +65,7 @@ def posterior_report(
 
     def forest() -> Section:
         draws = Posterior(problem, thin).theta
-        effects = covariate_effects(binding, np.median(posterior.theta, axis=0), draws)
+        effects = covariate_ratios(binding, np.median(posterior.theta, axis=0), draws)
         if effects.empty:
             return Section("", "No covariate moves a typical value.")
         return Section("", report.FOREST, figure=plots.forest_figure(effects))

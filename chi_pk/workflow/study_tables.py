@@ -73,7 +73,7 @@ class StudyTables:
 
     @cached_property
     def observations(self) -> pd.DataFrame:
-        """``ID TIME TAD DV CENS DVID KIND`` of the values that were used, in the order of acting."""
+        """``ID TIME TAD DV CENS DVID KIND`` of the values that were used, as they act."""
         outputs = self.binding.study.observations(self.binding.submodels).schedule.outputs
         rows = self.frame.iloc[self.binding.table.observation_rows]
         rows = rows.filter(["ID", "TIME", "TAD", "DV", "CENS"]).reset_index(drop=True)
