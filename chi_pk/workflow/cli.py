@@ -1,46 +1,27 @@
 """The ``chi-pk`` command. Each command imports what it needs, so that ``--help`` is instant."""
 
-import enum
-import traceback
 from pathlib import Path
-from typing import Any
 
 import click
 
 import chi_pk
+from chi_pk.workflow import cli_library, cli_nca, cli_results
+from chi_pk.workflow.cli_shared import FILE, FOLDER, SEED, Commands, Status, seed_option
+from chi_pk.workflow.examples import examples, write_example
 
-
-class Status(enum.IntEnum):
-    NOT_CONVERGED = 1
-    BAD_INPUT = 2
-    FAILURE = 3
-    INTERRUPTED = 130
-
-
-class Commands(click.Group):
-    """Gives each way of failing its own exit status. Click would give 1 to all of them."""
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except (click.UsageError, click.exceptions.Exit):
-            raise
-        except (KeyboardInterrupt, click.Abort):
-            status, message = Status.INTERRUPTED, "Interrupted."
-        except (ValueError, FileNotFoundError, NotADirectoryError) as error:
-            status, message = Status.BAD_INPUT, f"Error: {error}"
-        except (OSError, RuntimeError) as error:
-            status, message = Status.FAILURE, f"Error: {error}"
-        except Exception:
-            status, message = Status.FAILURE, traceback.format_exc()
-        click.echo(message, err=True)
-        ctx.exit(status)
+_EXAMPLES = examples()
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(chi_pk.__version__, prog_name="chi-pk")
 def main() -> None:
     """Pharmacokinetic and pharmacodynamic modelling.
+
+    \b
+    A first analysis:
+      chi-pk new study
+      chi-pk run study/theophylline.toml
+      chi-pk view study/theophylline.toml --open
 
     \b
     Exit status:
@@ -52,15 +33,67 @@ def main() -> None:
     """
 
 
+@main.command(epilog="\b\nExamples:\n" + "\n".join(f"  {n:17}{s}" for n, s in _EXAMPLES.items()))
+@click.argument("folder", type=FOLDER)
+@click.option(
+    "-e",
+    "--example",
+    type=click.Choice(list(_EXAMPLES), case_sensitive=False),
+    default="theophylline",
+    show_default=True,
+    metavar="NAME",
+    help="One of the examples below.",
+)
+def new(folder: Path, example: str) -> None:
+    """Write an example run file and its data to FOLDER. No file is replaced."""
+    paths = write_example(example, folder)
+    click.echo("\n".join(map(str, paths)))
+    click.echo(f"\nEdit {paths[0].name} as you like, and give it to chi-pk run.")
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.option("--method", help="Another method or sampler than the file's, such as saem.")
+@click.option("--seed", type=SEED, help="Another seed for the method than the file's.")
+@click.option("--out", type=FOLDER, help="The folder to make.  [default: NAME-results]")
+@click.pass_context
+def run(
+    ctx: click.Context, file: Path, method: str | None, seed: int | None, out: Path | None
+) -> None:
+    """Fit or sample what a run file describes.
+
+    The results of NAME.toml go to a new folder beside it: NAME-results, then NAME-results-2 and so
+    on. It holds report.html, result.json, the saved result.nc, and tables as CSV files.
+
+    Ctrl-C stops a fit, and saves the best point so far.
+    """
+    from chi_pk.workflow import running
+
+    outcome = running.run(file, out, method, seed, click.echo)
+    if outcome.interrupted:
+        click.echo("Interrupted. The best point so far is saved.", err=True)
+        ctx.exit(Status.INTERRUPTED)
+    if outcome.failed:
+        click.echo("The run did not converge.", err=True)
+        ctx.exit(Status.NOT_CONVERGED)
+
+
+main.add_command(cli_results.view)
+main.add_command(cli_results.simulate)
+main.add_command(cli_results.vpc)
+main.add_command(cli_nca.nca)
+main.add_command(cli_library.library)
+
+
 @main.command()
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    type=FOLDER,
     default="chi-pk-demo",
     show_default=True,
     help="Folder for the results. Earlier results in it are kept.",
 )
-@click.option("--seed", type=click.IntRange(min=0), default=1, show_default=True)
+@seed_option
 @click.pass_context
 def demo(ctx: click.Context, out: Path, seed: int) -> None:
     """Sample the population posterior of the theophylline study."""

@@ -22,8 +22,8 @@ def _classes(module: Any) -> dict[str, Any]:
 _MECHANISTIC: dict[str, Any] = {
     kind.__name__: kind for kind in (SBMLModel, PKPDModel, EquationModel)
 }
-_ERRORS = _classes(error)
-_POPULATIONS: dict[str, Any] = _classes(population) | {
+ERRORS = _classes(error)
+POPULATIONS: dict[str, Any] = _classes(population) | {
     "ScatteredPopulationModel": ScatteredPopulationModel
 }
 # The attribute in which a model keeps each argument of its constructor.
@@ -120,7 +120,7 @@ def mechanistic_from(plain: Plain, models: OwnModels) -> Any:
 
 def plain_error(model: Any) -> Plain:
     """The class and its arguments."""
-    if _is_own(model, _ERRORS):
+    if _is_own(model, ERRORS):
         return own(model)
     plain: Plain = {"class": type(model).__name__}
     if isinstance(model, error.TruncatedErrorModel):
@@ -141,12 +141,12 @@ def error_from(plain: Plain, models: OwnModels) -> Any:
     arguments = {name: value for name, value in plain.items() if name != "class"}
     if "error_model" in arguments:
         arguments["error_model"] = error_from(arguments["error_model"], models)
-    return _ERRORS[plain["class"]](**arguments)
+    return ERRORS[plain["class"]](**arguments)
 
 
 def plain_population(model: Any) -> Plain:
     """The class, names and settings of a model and of all that it holds."""
-    if _is_own(model, _POPULATIONS):
+    if _is_own(model, POPULATIONS):
         return own(model) | {"dims": model.get_dim_names()}
     plain: Plain = {"class": type(model).__name__}
     if isinstance(model, population.ComposedPopulationModel):
@@ -160,7 +160,7 @@ def plain_population(model: Any) -> Plain:
         effects = model._covariate_model
         return plain | {
             "model": plain_population(model._population_model),
-            "effects": own(effects) if _is_own(effects, _POPULATIONS) else None,
+            "effects": own(effects) if _is_own(effects, POPULATIONS) else None,
             "covariates": model.get_covariate_names(),
             "selected": model._selected,
         }
@@ -174,7 +174,7 @@ def population_from(plain: Plain, models: OwnModels) -> Any:
         model = models.take(plain)
         model.set_dim_names(plain["dims"])
         return model
-    kind = _POPULATIONS[plain["class"]]
+    kind = POPULATIONS[plain["class"]]
     if "parts" in plain:
         parts = [population_from(part, models) for part in plain["parts"]]
         return kind(parts) if plain["places"] is None else kind(parts, plain["places"])

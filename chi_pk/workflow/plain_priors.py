@@ -41,7 +41,7 @@ _ARGUMENTS: dict[Any, Callable[[Any], Any]] = {
     pints.TruncatedGaussianLogPrior: _attributes("_mean", "_sd", "_a", "_b"),
     pints.UniformLogPrior: lambda prior: (prior._boundaries.lower(), prior._boundaries.upper()),
 }
-_CLASSES = {kind.__name__: kind for kind in _ARGUMENTS}
+PRIORS = {kind.__name__: kind for kind in _ARGUMENTS}
 
 
 def plain_prior(prior: Any) -> Plain:
@@ -67,4 +67,4 @@ def prior_from(plain: Plain, models: OwnModels) -> Any:
         return pints.ComposedLogPrior(*(prior_from(part, models) for part in plain["parts"]))
     if "columns" in plain:
         return Reordered(prior_from(plain["prior"], models), plain["columns"])
-    return _CLASSES[plain["class"]](*plain["arguments"])
+    return PRIORS[plain["class"]](*plain["arguments"])
