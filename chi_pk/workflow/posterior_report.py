@@ -1,5 +1,6 @@
 """The report of a posterior."""
 
+import json
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -20,6 +21,7 @@ from chi_pk.workflow.covariate_ratios import covariate_ratios, has_covariates
 from chi_pk.workflow.drawn_subjects import Posterior
 from chi_pk.workflow.fit_subjects import curves_of
 from chi_pk.workflow.prior_text import prior_part
+from chi_pk.workflow.provenance import SETTINGS
 from chi_pk.workflow.study_tables import GRID, StudyTables
 
 if TYPE_CHECKING:
@@ -116,11 +118,10 @@ def _subjects(
 
 
 def _settings(samples: xr.Dataset) -> dict[str, Any]:
-    attributes = samples.attrs
-    rows = {
-        "Sampler": attributes.get("sampler", "not recorded"),
-        "Chains and draws": f"{samples.sizes['chain']} × {samples.sizes['draw']}",
-        "Options": attributes.get("options", "not recorded") or "the defaults",
-        "Seed of the sampler": attributes.get("seed", "not recorded"),
+    given = json.loads(samples.attrs.get(SETTINGS, "{}"))
+    seed = given.pop("seed", None)
+    arguments = ", ".join(f"{name}={value!r}" for name, value in given.items() if value is not None)
+    return {
+        "Arguments of sample": arguments or "not recorded",
+        "Seed of the sampler": "not recorded" if seed is None else seed,
     }
-    return rows | ({"Subject": attributes["subject"]} if "subject" in attributes else {})

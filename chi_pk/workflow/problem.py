@@ -412,9 +412,6 @@ class ProblemModellingController:
             posterior = groups.run(n_chains, n_groups, seed, client, checkpoint)
         settings = {"method": method, "seed": seed, "n_draws": n_draws, "n_groups": n_groups}
         record(posterior, self, settings | options)
-        if isinstance(seed, int | np.integer) and "extend" not in options:  # for the report
-            posterior.attrs["seed"] = str(seed)
-            posterior.attrs["options"] = ", ".join(f"{k}={v!r}" for k, v in options.items())
         if individual is not None and self._population() is None:
             posterior.attrs["subject"] = id_text(individual)  # Only its data count in `loo`.
         return posterior
