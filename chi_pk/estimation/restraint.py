@@ -1,4 +1,4 @@
-"""A weak penalty on the spreads, for where the data leave them loose and an approximation strays."""
+"""A penalty on the spreads, for where the data leave them loose and an approximation strays."""
 
 import copy
 
