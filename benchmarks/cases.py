@@ -19,6 +19,7 @@ import chi_pk as chi
 R_SCRIPT = harness.HERE / "nlmixr2_cases.R"
 _CASES = json.loads((harness.HERE / "cases.json").read_text())
 FITS, SIMULATIONS, DESIGN = _CASES["fits"], _CASES["simulations"], _CASES["simulation_design"]
+DIAGNOSTICS = _CASES["diagnostics"]
 
 # The values behind `simulated_study`, by the names of the rows of `Fit.infer`.
 TRUTH = {"ka": 1.5, "CL": 3, "V": 30, "Sigma": 0.3}

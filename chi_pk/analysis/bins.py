@@ -8,6 +8,7 @@ from chi_pk.arrays import Array, Indices, starts_of, whole_number
 
 _USUAL, _MOST = 8, 30  # bins, for evenly spread samples and for samples at planned times
 _LEAST_COUNT = 10
+_NARROW = 0.04  # of the axis. A narrower bin gains nothing from a cut.
 _CANDIDATES = 200  # for the edges of automatic bins
 
 
@@ -75,7 +76,7 @@ def _natural_cuts(values: Array, before: Indices, n_subjects: int) -> Indices:
     u = np.log1p((values - values[0]) / (0.5 * np.median(x[x > x[0]] - x[0])))
     counts = before[cuts] - before[cuts, None]
     widths = (u[cuts - 1] - u[np.minimum(cuts, len(u) - 1), None]) / u[-1]
-    costs = _USUAL**2 * counts / n * widths + 1 - clarity
+    costs = _USUAL**2 * counts / n * np.maximum(widths - _NARROW, 0) + 1 - 1.25 * clarity
     costs[counts < min(least, n)] = np.inf
 
     best, previous = np.zeros(len(cuts)), np.zeros(len(cuts), dtype=np.int64)

@@ -28,6 +28,10 @@ class Points(NamedTuple):
         keys = np.unique(np.concatenate([period_keys(*part) for part in parts]), sorted=True)
         return cls(keys.real.astype(np.int64), keys.imag.copy())
 
+    def repeated(self, n: int) -> "Points":
+        """Each point ``n`` times."""
+        return Points(np.repeat(self.period, n), np.repeat(self.time, n))
+
 
 class Periods:
     """A schedule, cut wherever a subject starts or is reset.
@@ -53,7 +57,7 @@ class Periods:
         the covariates that hold there, so no solution changes.
         """
         schedule = self.schedule
-        period, time = (np.repeat(part, len(outputs)) for part in points)
+        period, time = points.repeated(len(outputs))
         keys, new = period_keys(self.of_record, schedule.time), period_keys(period, time)
         at = np.searchsorted(keys, new)
         opening = time == self.start[period]

@@ -15,7 +15,7 @@ def kaplan_meier(time: Array, happened: Mask, grid: Array) -> Array:
     """``(B, len(grid))``: the share with no event up to each time, from ``(B, n)`` subjects."""
     n_rows, n = time.shape
     order = np.lexsort((~happened, time))  # One who leaves at an event's time was at risk of it.
-    time, happened = (np.take_along_axis(part, order, axis=1) for part in (time, happened))
+    time, happened = np.take_along_axis(time, order, 1), np.take_along_axis(happened, order, 1)
     curve = np.ones((n_rows, n + 1))
     np.cumprod(1 - happened / np.arange(n, 0, -1), axis=1, out=curve[:, 1:])
     cells = np.searchsorted(grid, time) + (len(grid) + 1) * np.arange(n_rows)[:, None]

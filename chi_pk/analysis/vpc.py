@@ -9,7 +9,7 @@ import numpy as np
 from chi_pk.arrays import Array, Indices
 from chi_pk.data.observations import Observations
 
-_MAX_CATEGORIES, _N_CLASSES = 8, 6  # Counts with more values than the first are put in classes.
+_MAX_CATEGORIES, _N_CLASSES = 9, 6  # More values than the first are put in classes.
 BELOW, ABOVE = "below limit", "above limit"
 
 
@@ -89,17 +89,22 @@ def bands(statistics: Array, level: float) -> dict[str, Array]:
     return dict(zip(("lower", "median", "upper"), ends, strict=True))
 
 
+def crosses_zero(pred: Array) -> bool:
+    """Whether predictions have both signs, beyond rounding. Their ratios then mean nothing."""
+    return bool(min(-pred.min(), pred.max()) > 1e-6 * np.abs(pred).max())
+
+
 def correction(pred: Array, additive: bool) -> tuple[Array | float, Array | float]:
     """The scale and shift that take each of a bin's predictions to their median.
 
-    A value with no such scale, as before the first dose, stays as it is.
+    A value whose prediction is 0 or all but 0, as before the first dose, stays as it is.
     """
     median = np.median(pred)
     if additive:
         return 1.0, median - pred
     with np.errstate(all="ignore"):
         scale = median / pred
-    return np.where(np.isfinite(scale) & (scale > 0), scale, 1.0), 0.0
+    return np.where((scale > 0) & (scale < 1e9), scale, 1.0), 0.0
 
 
 def categories_of(y: Array, largest: float) -> list[Category]:
@@ -107,7 +112,7 @@ def categories_of(y: Array, largest: float) -> list[Category]:
     if largest == 1:
         return [Category("1", 1, 1)]
     top = largest if np.isfinite(largest) else y.max()
-    if top < _MAX_CATEGORIES + 4 * np.isfinite(largest):
+    if top < _MAX_CATEGORIES:
         firsts = np.arange(max(top, 1) + 1)
     else:
         cuts = np.quantile(y, np.arange(1, _N_CLASSES) / _N_CLASSES, method="lower") + 1
@@ -122,10 +127,19 @@ def categories_of(y: Array, largest: float) -> list[Category]:
 def limit_of(observations: Observations, columns: Indices, side: int, given: Array) -> Array:
     """The limit of quantification of some observations, on one side; NaN if there is none.
 
-    Where none is ``given``, it is the narrowest that a censored one among them shows. Every value
-    is then known to be beyond it or not.
+    Where none is ``given``, it is the narrowest that a censored one among them shows, so that every
+    value is known to be beyond it or not. Failing that, it is the narrowest of their output.
     """
-    censored = observations.censoring[columns] == side
-    own = np.where(censored, side * observations.values[columns], np.nan)
-    limits = np.where(np.isnan(given), np.fmax.reduce(own), np.fmax(side * given, own))
-    return side * limits
+    shown = np.where(observations.censoring == side, side * observations.values, np.nan)
+    outputs, own = observations.schedule.outputs, shown[columns]
+    common = np.fmax.reduce(shown[outputs == outputs[columns[0]]] if np.isnan(own).all() else own)
+    return side * np.where(np.isnan(given), common, np.fmax(side * given, own))
+
+
+def beyond_limits(below: Array, above: Array) -> list[Category]:
+    """The categories for the limits that some observations have."""
+    both = [
+        Category(BELOW, -np.inf, np.nextafter(below, -np.inf)),
+        Category(ABOVE, np.nextafter(above, np.inf), np.inf),
+    ]
+    return [own for own, at in zip(both, (below, above), strict=True) if not np.isnan(at).all()]

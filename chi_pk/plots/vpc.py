@@ -9,17 +9,20 @@ import pandas as pd
 from chi_pk.analysis.vpc import ABOVE, BELOW
 from chi_pk.data.numerals import label_of
 from chi_pk.plots.panels import Trace, band, grid
-from chi_pk.plots.style import BLUE, INK, VERMILION, Figure, escape
+from chi_pk.plots.points import axis
+from chi_pk.plots.style import BLUE, INK, VERMILION, Figure
 
 MAX_POINTS = 2000  # in a panel. More would only hide the bands.
 _GREY = "#666666"
+_MARKERS: dict[bool, Trace] = {False: {"size": 4.5}, True: {"size": 7, "symbol": "x"}}
 _HOVER = "%{x:.4g}: %{y:.4g}<extra>%{fullData.name}</extra>"
 
 
 class Look(NamedTuple):
     """What a figure says beside the numbers."""
 
-    x: str
+    x_title: str
+    time_title: str
     strata: Sequence[str]
     outputs: Mapping[Any, str]  # by DVID
     n: int
@@ -45,30 +48,43 @@ def vpc_figure(
     look: Look,
 ) -> Figure:
     """From the tables of a ``VPC``. Panels of one kind have the same y axis."""
-    x_title = {"TIME": "Time", "TAD": "Time after dose"}.get(look.x.upper(), look.x)
+    x_title = look.x_title
     panels: list[_Panel] = []
     for label, name in look.outputs.items():
         y_title = f"{name}, prediction-corrected" if look.corrected else name
         data = dict(_strata(points, label, look))
         for title, rows in _strata(quantiles, label, look):
             traces = _quantile_traces(rows, data[title], look)
-            axis = {"type": "log", "dtick": "D2"} if look.log_y else {}
-            panels.append(_Panel(title, traces, x_title, y_title, axis))
+            scale: dict[str, Any] = {"log": look.log_y}
+            panels.append(_Panel(title, traces, x_title, y_title, scale))
         own = proportions[proportions["DVID"] == label] if len(proportions) else proportions
         for category in own["category"].unique() if len(own) else ():
             is_limit = category in (BELOW, ABOVE)
-            y_title = f"Share of {name} " + (category if is_limit else f"= {category}")
+            y_title = f"Share {category}" if is_limit else f"Share with {category}"
+            y_title += f": {name}" if len(look.outputs) > 1 else ""
             for title, rows in _strata(own[own["category"] == category], label, look):
-                traces = _compared(rows, "x", look.level, BLUE)
-                axis = {"rangemode": "tozero", "tickformat": ".3~%"}
-                panels.append(_Panel(title, traces, x_title, y_title, axis))
+                traces = _compared(rows, "x")
+                scale = {"rangemode": "tozero", "tickformat": ".3~%"}
+                panels.append(_Panel(title, traces, x_title, y_title, scale))
         for title, rows in _strata(survival, label, look):
             steps = rows.iloc[np.arange(2 * len(rows) - 1) // 2]
             steps = steps.assign(time=np.repeat(rows["time"].to_numpy(), 2)[1:])
-            traces = _compared(steps, "time", look.level, BLUE, mode="lines")
-            axis = {"range": [0, 1.03], "tickformat": ".0%"}
-            y_title = f"Event-free ({name})" if len(look.outputs) > 1 else "Event-free"
-            panels.append(_Panel(title, traces, "Time at risk", y_title, axis))
+            traces = _compared(steps, "time", mode="lines")
+            scale = {"range": [0, 1.03], "tickformat": ".0%"}
+            y_title = f"Event-free: {name}" if len(look.outputs) > 1 else "Event-free"
+            panels.append(
+                _Panel(
+                    title,
+                    traces,
+                    look.time_title.replace("Time", "Time at risk", 1),
+                    y_title,
+                    scale,
+                )
+            )
+    if len(quantiles):
+        middle = " median" + " or share" * bool(len(proportions) + len(survival))
+        for trace in (trace for panel in panels for trace in panel.traces):
+            trace["name"] += middle * (trace["name"] in ("Simulated", "Observed"))
     return _arranged(panels, _note(quantiles, points, look))
 
 
@@ -85,74 +101,68 @@ def _strata(table: pd.DataFrame, label: Any, look: Look) -> Iterator[tuple[str, 
 
 
 def _compared(
-    rows: pd.DataFrame, x: str, level: float, hue: str, of: str = "", mode: str = "lines+markers"
+    rows: pd.DataFrame, x: str, outer: str = "", mode: str = "lines+markers"
 ) -> list[Trace]:
-    """The simulated band and median of one statistic, and then the observed one."""
-    at, lower, upper = (rows[name].to_numpy() for name in (x, "lower", "upper"))
-    name = f"Simulated{of}, {100 * level:g}% band"
+    """The simulated band and median of one statistic, and then the observed one.
+
+    ``outer`` names the quantiles other than the median, if it is one of those.
+    """
+    at, lower, median, upper, observed = (
+        rows[name].to_numpy() for name in (x, "lower", "median", "upper", "observed")
+    )
+    hue, name = BLUE if outer else VERMILION, f"Simulated{outer}"
     area = band(at, lower, upper, 0.25, name, hue)
     if len(at) == 1:  # One bin has no width to fill.
         area |= {"mode": "lines", "line": {"color": area["fillcolor"], "width": 40}}
-    shared = {"x": at, "hovertemplate": _HOVER}
-    median = {"y": rows["median"].to_numpy(), "mode": "lines", "line": {"color": hue, "width": 1}}
-    observed = {"y": rows["observed"].to_numpy(), "mode": mode, "marker": {"size": 5}}
-    dash = "dash" if hue == BLUE and of else "solid"
+    shared = {"x": at, "hovertemplate": _HOVER, "marker": {"size": 5}}
+    ink = {"color": INK, "dash": "dash" if outer else "solid", "width": 1.6}
     return [
         area,
-        shared | median | {"name": name},
-        shared
-        | observed
-        | {"name": f"Observed{of}", "line": {"color": INK, "dash": dash, "width": 1.6}},
+        {**shared, "y": median, "name": name, "mode": "lines", "line": {"color": hue, "width": 1}},
+        {**shared, "y": observed, "name": f"Observed{outer}", "mode": mode, "line": ink},
     ]
 
 
 def _quantile_traces(rows: pd.DataFrame, data: pd.DataFrame, look: Look) -> list[Trace]:
-    floor = np.nan
-    if look.log_y:  # A band that reaches 0 runs to the foot of the data.
+    if look.log_y:  # A band that reaches 0 runs to the foot of the axis.
         shown = np.concatenate([data["y"], rows["median"]])
         floor = np.min(shown[shown > 0], initial=np.abs(shown).max()) / 2
         rows = rows.assign(lower=rows["lower"].clip(floor), upper=rows["upper"].clip(floor))
     if len(data) > MAX_POINTS:
         data = data.sample(MAX_POINTS, random_state=0)
-    opacity = float(np.clip(7 / np.sqrt(len(data)), 0.2, 0.5))
+    opacity = float(np.clip(7 / np.sqrt(len(data)), 0.25, 0.6))
     traces = [
         {
             "x": own["x"].to_numpy(),
             "y": own["y"].to_numpy(),
             "mode": "markers",
-            "marker": {"color": _GREY, "size": 4 + 2 * is_censored, "opacity": opacity}
-            | ({"symbol": "x-thin-open"} if is_censored else {}),
-            "name": "Censored, at the limit" if is_censored else "Data",
+            "marker": {"color": _GREY, "opacity": opacity, **_MARKERS[is_censored]},
+            "name": "Censored" if is_censored else "Data",
             "hoverinfo": "skip",
         }
         for is_censored, own in data.groupby("censored")
     ]
     outer = ", ".join(f"{100 * level:g}%" for level in rows["quantile"].unique() if level != 0.5)
-    parts = [
-        _compared(
-            own, "x", look.level, *((VERMILION, " median") if q == 0.5 else (BLUE, f" {outer}"))
-        )
-        for q, own in rows.groupby("quantile")
-    ]
+    parts = [_compared(own, "x", f" {outer}" * (q != 0.5)) for q, own in rows.groupby("quantile")]
     traces += [trace for layer in zip(*parts, strict=True) for trace in layer]
     if "lloq" in rows and not look.corrected and rows["lloq"].notna().any():
         limits = rows.drop_duplicates("bin")
         x = np.clip(limits[["start", "end"]].to_numpy().ravel(), data["x"].min(), data["x"].max())
         line = {"mode": "lines", "line": {"color": _GREY, "dash": "dot", "width": 1}}
         y = np.repeat(limits["lloq"].to_numpy(), 2)
-        traces.append({"x": x, "y": y, "name": "Limit of quantification"} | line)
+        traces.append({"x": x, "y": y, "name": "Limit"} | line)
     return traces
 
 
 def _note(quantiles: pd.DataFrame, points: pd.DataFrame, look: Look) -> str:
-    notes = [f"{look.n:,} replicates."]
+    notes = [f"Bands hold {100 * look.level:g}% of {look.n:,} replicates."]
     if look.left_out:
         notes.append(f"{look.left_out:,} observations are in no bin.")
     if len(quantiles):
         if quantiles["observed"].isna().any():
-            notes.append("Observed quantiles that censoring hides are left out.")
+            notes.append("Quantiles that censoring hides are left out.")
         if points.groupby(["DVID", *look.strata], dropna=False).size().max() > MAX_POINTS:
-            notes.append(f"A panel shows at most {MAX_POINTS:,} points, drawn at random.")
+            notes.append(f"Panels show {MAX_POINTS:,} random points at most.")
         if look.log_y and (points["y"] <= 0).any():
             notes.append("The log axis hides values of 0 or less.")
     return " ".join(notes)
@@ -161,19 +171,18 @@ def _note(quantiles: pd.DataFrame, points: pd.DataFrame, look: Look) -> str:
 def _arranged(panels: Sequence[_Panel], note: str) -> Figure:
     kinds = [panel.y_title for panel in panels]
     n_strata = max(map(kinds.count, kinds))
-    is_pair = len(panels) == 2 and kinds[1].endswith((BELOW, ABOVE))
+    is_pair = len(panels) == 2 and kinds[1] in (f"Share {BELOW}", f"Share {ABOVE}")
     columns = 1 if is_pair else n_strata if n_strata in (2, 3) else 2 if len(panels) < 5 else 3
     height = 400 if len(panels) == 1 else 270 if len(panels) < 7 else 210
-    titles = [panel.title for panel in panels]
-    figure = grid(titles, [panel.traces for panel in panels], columns, "", "", note, height)
-    axes = {}
+    axes = []
     for i, panel in enumerate(panels):
-        number, first = str(i + 1) if i else "", kinds.index(panel.y_title)
-        axes[f"xaxis{number}"] = {"title": {"text": escape(panel.x_title), "standoff": 4}}
-        axes[f"yaxis{number}"] = {
-            "title": {"text": escape(panel.y_title), "standoff": 4},
-            "matches": None if first == i else f"y{first + 1 if first else ''}",
-            "zeroline": False,
-            **panel.y_axis,
-        }
-    return figure.update_layout(axes)
+        first = kinds.index(panel.y_title)
+        y_axis = axis(panel.y_title, zeroline=False, **panel.y_axis)
+        y_axis["matches"] = None if first == i else f"y{first + 1 if first else ''}"
+        axes.append((axis(panel.x_title), y_axis))
+    titles, traces = [panel.title for panel in panels], [panel.traces for panel in panels]
+    figure = grid(titles, traces, columns, "", "", note, height, axes)
+    if sum(trace.showlegend for trace in figure.data) > 5:  # The legend may take a second line.
+        figure.layout.margin.t += 25
+        figure.layout.height += 25
+    return figure

@@ -179,7 +179,7 @@ def curves_of(
         return trial.outputs(psi).T.reshape(len(points.time), -1)
 
     points, values = curves(periods, grid, solve)
-    period, time = (np.repeat(part, len(outputs)) for part in points)
+    period, time = points.repeated(len(outputs))
     owners = periods.subject[period]
     table = {"ID": pd.Series(schedule.ids).array.take(owners), "TIME": time}
     table["DVID"] = pd.Series(samples.labels).array.take(np.tile(outputs, len(points.time)))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from chi_pk.analysis import vpc
-from chi_pk.analysis.bins import bin_of, checked_bins, edges_of
+from chi_pk.analysis.bins import bin_of, edges_of
 from chi_pk.analysis.grids import Periods
 from chi_pk.analysis.simulation import Trial
 from chi_pk.analysis.survival import FollowUp
@@ -20,12 +20,17 @@ from chi_pk.data.schedule import SAMPLE
 from chi_pk.densities.channels import describe
 from chi_pk.models.error import TimeToEventErrorModel
 from chi_pk.workflow.fit_tables import Observed, names_in
+from chi_pk.workflow.study_tables import StudyTables
 
 if TYPE_CHECKING:
     from chi_pk.plots.style import Figure
 
 MAX_STRATA = 36
 _BANDS = ["observed", "lower", "median", "upper"]
+# A stratum with the name of one of these columns goes by its upper case.
+_OURS = {*_BANDS, "bin", "quantile", "category", "x", "y", "n", "start", "end", "lloq", "time"}
+_OURS |= {"censored", "at_risk"}
+Cells = list[tuple[dict[str, Any], vpc.Cell]]  # each with the columns that describe it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,58 +75,75 @@ class Panel(NamedTuple):
     columns: Indices
 
 
+@dataclass(frozen=True)
 class Check:
-    """Builds a ``VPC`` from the arguments of ``Fit.vpc``."""
+    """The arguments of ``Fit.vpc``, and the work that follows from them."""
 
-    def __init__(self, observed: Observed, n: int, level: float, rng: np.random.Generator):
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-        self._observed, self._level, self._rng = observed, level, rng
-        self._observations, self._submodels = observed.observations, observed.binding.submodels
-        theta = observed.individuals.theta
-        self._thetas = np.broadcast_to(theta, (n, len(theta)))
+    observed: Observed
+    n: int
+    x: str
+    bins: Any
+    stratify: Any
+    corrected: bool | str
+    rng: np.random.Generator
+    quantiles: Array
+    level: float
+    lloq: Any
 
-    def run(
-        self, x: str, bins: Any, stratify: Any, corrected: Any, levels: Any, lloq: Any, log_y: bool
-    ) -> VPC:
-        """Simulate, and compare."""
-        bins, levels = checked_bins(bins), np.unique(np.asarray(levels, dtype=float))
-        if not (len(levels) and levels[0] >= 0 and levels[-1] <= 1):
-            raise ValueError(f"quantiles must lie between 0 and 1, not {levels.tolist()}.")
-        if corrected not in (False, True, "additive"):
+    def __post_init__(self) -> None:
+        if not 0 < self.level < 1:
+            raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {self.level!r}.")
+        if not (len(self.quantiles) and self.quantiles[0] >= 0 and self.quantiles[-1] <= 1):
+            raise ValueError(f"quantiles must lie between 0 and 1, not {self.quantiles.tolist()}.")
+        if self.corrected not in (False, True, "additive"):
             raise ValueError(
-                f'prediction_corrected is True, False or "additive": not {corrected!r}'
+                f'prediction_corrected is True, False or "additive", not {self.corrected!r}.'
             )
-        strata = list(dict.fromkeys(n for n in names_in(stratify) if key_of(n) != "DVID"))
-        models, panels = self._submodels.error_models, self._panels(strata)
+
+    def run(self, log_y: bool, units: Mapping[str, str] | None) -> VPC:
+        """Simulate, and compare."""
+        titles = StudyTables(self.observed.binding, units)
+        names = [name for name in names_in(self.stratify) if key_of(name) != "DVID"]
+        strata = list(dict.fromkeys(key_of(name) if name in _OURS else name for name in names))
+        models, panels = self.observed.binding.submodels.error_models, self._panels(strata)
         events = [p for p in panels if isinstance(models[p.output], TimeToEventErrorModel)]
         binned = [p for p in panels if not isinstance(models[p.output], TimeToEventErrorModel)]
         quantiles = proportions = points = survival = pd.DataFrame()
         left_out = 0
         if binned:
-            axis, limits = self._numbers(x), self._given_limits(lloq)
-            cells = [
-                cell
-                for panel in binned
-                for cell in self._cells(panel, axis, bins, levels, corrected, limits)
-            ]
+            axis, limits = self._numbers(self.x), self._given_limits()
+            cells = [cell for panel in binned for cell in self._cells(panel, axis, limits)]
             if not cells:
-                raise ValueError(f"No observation has a value of {x} within the bins.")
+                raise ValueError(f"No observation has a value of {self.x} within the bins.")
             quantiles, proportions = self._compared(cells)
             points = self._points(cells, axis)
             left_out = sum(len(p.columns) for p in binned) - sum(keys["n"] for keys, _ in cells)
         if events:
             survival = pd.concat(map(self._survival, events), ignore_index=True)
-        labels = self._observed.trial.samples.labels
-        look = {"x": x, "strata": strata, "n": len(self._thetas), "level": self._level}
-        look |= {"outputs": dict(zip(labels, self._submodels.outputs, strict=True))}
-        look |= {"corrected": bool(corrected), "log_y": log_y, "left_out": left_out}
+        labels = self.observed.trial.samples.labels
+        after_dose = titles.time_title.replace("Time", "Time after dose", 1)
+        look = {
+            "x_title": {"TIME": titles.time_title, "TAD": after_dose}.get(key_of(self.x), self.x),
+            "time_title": titles.time_title,
+            "strata": strata,
+            "outputs": dict(zip(labels, titles.titles, strict=True)),
+            "n": self.n,
+            "level": self.level,
+            "corrected": bool(self.corrected),
+            "log_y": log_y,
+            "left_out": left_out,
+        }
         return VPC(quantiles, proportions, survival, points, look)
 
+    @property
+    def _thetas(self) -> Array:
+        theta = self.observed.individuals.theta
+        return np.broadcast_to(theta, (self.n, len(theta)))
+
     def _panels(self, strata: Sequence[str]) -> list[Panel]:
-        schedule, _, labels = self._observed.trial.samples
+        schedule, _, labels = self.observed.trial.samples
         keys = {"DVID": schedule.outputs}
-        keys |= {name: self._observed.column(name).array for name in strata}
+        keys |= {name: self.observed.column(name).array for name in strata}
         groups = pd.DataFrame(keys).groupby(list(keys), dropna=False, observed=True)
         if groups.ngroups > MAX_STRATA * len(labels):
             raise ValueError(
@@ -137,22 +159,23 @@ class Check:
 
     def _numbers(self, name: str) -> Array:
         if key_of(name) == "PRED":
-            return self._observed.predictions[0]
+            return self.observed.predictions[0]
         try:
-            values = self._observed.column(name).to_numpy(float, na_value=np.nan)
+            values = self.observed.column(name).to_numpy(float, na_value=np.nan)
         except (TypeError, ValueError):
-            self._observed.column(name)  # It raises if there is no such column.
+            self.observed.column(name)  # It raises if there is no such column.
             raise ValueError(f"The column {name} must hold numbers. Stratify by text.") from None
         return np.where(np.isfinite(values), values, np.nan)
 
-    def _given_limits(self, lloq: Any) -> Array:
+    def _given_limits(self) -> Array:
         """Each observation's lower limit of quantification, or NaN."""
-        schedule, _, labels = self._observed.trial.samples
-        names, limits = self._submodels.outputs, np.full(schedule.n_samples, np.nan)
+        lloq = self.lloq
+        schedule, _, labels = self.observed.trial.samples
+        names, limits = self.observed.binding.submodels.outputs, np.full(schedule.n_samples, np.nan)
         if lloq is None:
             for name in LIMIT_COLUMNS:
-                if name in self._observed.frame:  # Unfilled: a gap may be another output's row.
-                    given = self._observed.frame[name].iloc[self._observed.rows]
+                if name in self.observed.frame:  # Unfilled: a gap may be another output's row.
+                    given = self.observed.frame[name].iloc[self.observed.rows]
                     return pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
             return limits
         if not isinstance(lloq, Mapping):
@@ -166,51 +189,46 @@ class Check:
             limits[own] = self._numbers(limit)[own] if isinstance(limit, str) else limit
         return limits
 
-    def _cells(
-        self, panel: Panel, axis: Array, bins: Any, levels: Array, corrected: Any, given: Array
-    ) -> Iterator[tuple[dict[str, Any], vpc.Cell]]:
-        observations, model = self._observations, self._submodels.error_models[panel.output]
+    def _cells(self, panel: Panel, axis: Array, given: Array) -> Cells:
+        observations, model = (
+            self.observed.observations,
+            self.observed.binding.submodels.error_models[panel.output],
+        )
         columns = panel.columns[~np.isnan(axis[panel.columns])]
         if not len(columns):
-            return
-        x, whole = axis[columns], observations.schedule.outputs == panel.output
-        edges = edges_of(x, bins, len(np.unique(observations.schedule.sample_subjects[columns])))
-        is_continuous, classes = getattr(model, "continuous", True), []
-        if not is_continuous:
-            classes = vpc.categories_of(
-                observations.values[whole], getattr(model, "_largest", np.inf)
-            )
-        elif corrected:
-            pred = self._observed.predictions[0]
-            # A ratio of predictions means nothing on a scale that crosses 0.
-            crosses = min(-pred[whole].min(), pred[whole].max()) > 1e-6 * np.abs(pred[whole]).max()
-        below = vpc.limit_of(observations, columns, 1, given[columns])
-        above = vpc.limit_of(observations, columns, -1, np.full(len(columns), np.nan))
-        found = bin_of(x, edges)
+            return []
+        schedule, x = observations.schedule, axis[columns]
+        edges = edges_of(x, self.bins, len(np.unique(schedule.sample_subjects[columns])))
+        found, whole = bin_of(x, edges), schedule.outputs == panel.output
+        is_discrete = not getattr(model, "continuous", True)
+        if is_discrete:
+            largest = getattr(model, "_largest", np.inf)
+            classes = vpc.categories_of(observations.values[whole], largest)
+        else:
+            below = vpc.limit_of(observations, columns, 1, given[columns])
+            above = vpc.limit_of(observations, columns, -1, np.full(len(columns), np.nan))
+            pred = self.observed.predictions[0]
+            additive = self.corrected == "additive" or vpc.crosses_zero(pred[whole])
+        cells = []
         for index in np.unique(found[found >= 0]):
-            own, categories = found == index, list(classes)
-            if is_continuous and not np.isnan(below).all():
-                categories.append(
-                    vpc.Category(vpc.BELOW, -np.inf, np.nextafter(below[own], -np.inf))
-                )
-            if is_continuous and not np.isnan(above).all():
-                categories.append(vpc.Category(vpc.ABOVE, np.nextafter(above[own], np.inf), np.inf))
-            change: Any = ()
-            if is_continuous and corrected:
-                change = vpc.correction(pred[columns[own]], crosses or corrected == "additive")
+            own = found == index
             keys = {**panel.keys, "bin": index, "x": np.median(x[own]), "n": own.sum()}
             keys |= {"start": edges[index], "end": edges[index + 1]}
-            keys |= {"lloq": np.fmax.reduce(below[own])} if is_continuous else {}
-            yield (
-                keys,
-                vpc.Cell(columns[own], levels[: len(levels) * is_continuous], categories, *change),
-            )
+            if is_discrete:
+                cells.append((keys, vpc.Cell(columns[own], np.empty(0), classes)))
+                continue
+            if not np.isnan(below[own]).all():
+                keys["lloq"] = np.nanmax(below[own])
+            change = vpc.correction(pred[columns[own]], additive) if self.corrected else (1.0, 0.0)
+            beyond = vpc.beyond_limits(below[own], above[own])
+            cells.append((keys, vpc.Cell(columns[own], self.quantiles, beyond, *change)))
+        return cells
 
-    def _compared(self, cells: list[tuple[dict[str, Any], vpc.Cell]]) -> list[pd.DataFrame]:
-        known, plain = vpc.Known.of(self._observations), [cell for _, cell in cells]
+    def _compared(self, cells: Cells) -> list[pd.DataFrame]:
+        known, plain = vpc.Known.of(self.observed.observations), [cell for _, cell in cells]
         values = {"observed": np.concatenate([cell.observed(known) for cell in plain])}
         blocks = self._blocks(np.concatenate([cell.columns for cell in plain]))
-        values |= vpc.bands(vpc.simulated(plain, blocks), self._level)
+        values |= vpc.bands(vpc.simulated(plain, blocks), self.level)
         numbers = zip(*values.values(), strict=True)
         rows: dict[str, list[dict[str, Any]]] = {"quantile": [], "category": []}
         for keys, cell in cells:
@@ -218,36 +236,43 @@ class Check:
             for kind, name in names + [("category", each.label) for each in cell.categories]:
                 own = dict(zip(_BANDS, next(numbers), strict=True))
                 rows[kind].append({"bin": keys["bin"], kind: name, **own, **keys})
-        tables = [pd.DataFrame(part) for part in rows.values()]
-        return [
-            t.drop(columns="lloq") if "lloq" in t and t["lloq"].isna().all() else t for t in tables
-        ]
+        return [pd.DataFrame(part) for part in rows.values()]
 
     def _blocks(self, used: Indices) -> Iterator[Array]:
-        for block in self._observed.trial.blocks(self._thetas, self._rng):
-            if not (valid := np.isfinite(block).all(axis=0)[used]).all():
-                where = describe(self._submodels, self._observations, used[valid.argmin()])
+        for block in self.observed.trial.blocks(self._thetas, self.rng):
+            if not (valid := np.isfinite(block.sum(axis=0))[used]).all():
+                where = describe(
+                    self.observed.binding.submodels,
+                    self.observed.observations,
+                    used[valid.argmin()],
+                )
                 raise ValueError(
                     f"{where} cannot be simulated: for some new subjects the output is outside the "
                     "range of its error model. Keep it in range in the equations, as expit does."
                 )
             yield block
 
-    def _points(self, cells: list[tuple[dict[str, Any], vpc.Cell]], axis: Array) -> pd.DataFrame:
+    def _points(self, cells: Cells, axis: Array) -> pd.DataFrame:
         cells = [(keys, cell) for keys, cell in cells if len(cell.levels)]
         if not cells:
             return pd.DataFrame()
-        y, columns = self._observations.values, np.concatenate([c.columns for _, c in cells])
+        y, columns = (
+            self.observed.observations.values,
+            np.concatenate([c.columns for _, c in cells]),
+        )
         keys = pd.DataFrame([keys for keys, _ in cells])
         points = keys.loc[:, :"bin"].take(np.repeat(keys.index, keys["n"])).reset_index(drop=True)
         return points.assign(
             x=axis[columns],
             y=np.concatenate([y[cell.columns] * cell.scale + cell.shift for _, cell in cells]),
-            censored=self._observations.censoring[columns] != 0,
+            censored=self.observed.observations.censoring[columns] != 0,
         )
 
     def _survival(self, panel: Panel) -> pd.DataFrame:
-        trial, model = self._observed.trial, self._submodels.error_models[panel.output]
+        trial, model = (
+            self.observed.trial,
+            self.observed.binding.submodels.error_models[panel.output],
+        )
         assert isinstance(model, TimeToEventErrorModel)
         schedule = trial.samples.schedule
         periods = Periods(schedule)
@@ -257,14 +282,14 @@ class Check:
         columns = own[np.isin(own[firsts], panel.columns)[of]]
         if not len(columns):
             return pd.DataFrame()
-        follow_up = FollowUp(self._observations, periods, columns, model.repeated, self._rng)
+        follow_up = FollowUp(self.observed.observations, periods, columns, model.repeated, self.rng)
         dense = periods.sampled_at(follow_up.points, np.array([panel.output]))
-        own_regimen = self._observed.binding.study.own_regimen
+        own_regimen = self.observed.binding.study.own_regimen
         trial = Trial(
             trial.submodels, trial.flat, trial.samples._replace(schedule=dense), own_regimen
         )
-        blocks = trial.output_blocks(self._thetas, self._rng)
-        curves = np.vstack([follow_up.curves(hazards, self._rng) for _, hazards in blocks])
+        blocks = trial.output_blocks(self._thetas, self.rng)
+        curves = np.vstack([follow_up.curves(hazards, self.rng) for _, hazards in blocks])
         table = {"time": follow_up.grid, "observed": follow_up.observed}
-        table |= vpc.bands(curves, self._level)
+        table |= vpc.bands(curves, self.level)
         return pd.DataFrame({**table, **panel.keys, "at_risk": follow_up.at_risk})
