@@ -21,7 +21,7 @@ _HOVER = "%{x:.4g}: %{y:.4g}<extra>%{fullData.name}</extra>"
 class Look(NamedTuple):
     """What a figure says beside the numbers."""
 
-    x_title: str
+    x: str
     time_title: str
     strata: Sequence[str]
     outputs: Mapping[Any, str]  # by DVID
@@ -48,7 +48,8 @@ def vpc_figure(
     look: Look,
 ) -> Figure:
     """From the tables of a ``VPC``. Panels of one kind have the same y axis."""
-    x_title = look.x_title
+    after_dose = look.time_title.replace("Time", "Time after dose", 1)
+    x_title = {"TIME": look.time_title, "TAD": after_dose}.get(look.x.upper(), look.x)
     panels: list[_Panel] = []
     for label, name in look.outputs.items():
         y_title = f"{name}, prediction-corrected" if look.corrected else name

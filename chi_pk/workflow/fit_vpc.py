@@ -19,8 +19,8 @@ from chi_pk.data.measurements import LIMIT_COLUMNS
 from chi_pk.data.schedule import SAMPLE
 from chi_pk.densities.channels import describe
 from chi_pk.models.error import TimeToEventErrorModel
+from chi_pk.workflow.binding import Binding
 from chi_pk.workflow.fit_tables import Observed, names_in
-from chi_pk.workflow.study_tables import StudyTables
 
 if TYPE_CHECKING:
     from chi_pk.plots.style import Figure
@@ -49,6 +49,8 @@ class VPC:
     survival: pd.DataFrame
     points: pd.DataFrame
     _look: dict[str, Any]
+    _binding: Binding
+    _units: Mapping[str, str] | None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -59,9 +61,13 @@ class VPC:
     def figure(self) -> "Figure":
         """A panel for each output, stratum and kind of statistic."""
         from chi_pk.plots.vpc import Look, vpc_figure
+        from chi_pk.workflow.study_tables import StudyTables
 
+        titles = StudyTables(self._binding, self._units)
+        outputs = dict(zip(self._binding.trial.samples.labels, titles.titles, strict=True))
+        look = Look(time_title=titles.time_title, outputs=outputs, **self._look)
         tables = self.quantiles, self.proportions, self.survival, self.points
-        return vpc_figure(*tables, Look(**self._look))
+        return vpc_figure(*tables, look)
 
     def __repr__(self) -> str:
         return f"VPC of {self._look['n']} replicates\n{self.table}"
@@ -102,7 +108,6 @@ class Check:
 
     def run(self, log_y: bool, units: Mapping[str, str] | None) -> VPC:
         """Simulate, and compare."""
-        titles = StudyTables(self.observed.binding, units)
         names = [name for name in names_in(self.stratify) if key_of(name) != "DVID"]
         strata = list(dict.fromkeys(key_of(name) if name in _OURS else name for name in names))
         models, panels = self.observed.binding.submodels.error_models, self._panels(strata)
@@ -120,20 +125,9 @@ class Check:
             left_out = sum(len(p.columns) for p in binned) - sum(keys["n"] for keys, _ in cells)
         if events:
             survival = pd.concat(map(self._survival, events), ignore_index=True)
-        labels = self.observed.trial.samples.labels
-        after_dose = titles.time_title.replace("Time", "Time after dose", 1)
-        look = {
-            "x_title": {"TIME": titles.time_title, "TAD": after_dose}.get(key_of(self.x), self.x),
-            "time_title": titles.time_title,
-            "strata": strata,
-            "outputs": dict(zip(labels, titles.titles, strict=True)),
-            "n": self.n,
-            "level": self.level,
-            "corrected": bool(self.corrected),
-            "log_y": log_y,
-            "left_out": left_out,
-        }
-        return VPC(quantiles, proportions, survival, points, look)
+        look = {"x": self.x, "strata": strata, "n": self.n, "level": self.level}
+        look |= {"corrected": bool(self.corrected), "log_y": log_y, "left_out": left_out}
+        return VPC(quantiles, proportions, survival, points, look, self.observed.binding, units)
 
     @property
     def _thetas(self) -> Array:
