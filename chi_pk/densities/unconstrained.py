@@ -134,6 +134,15 @@ class Unconstrained:
         return prior, _finite(self.values(free) - prior)
 
     @property
+    def has_shared_spread(self) -> bool:
+        """Whether several dimensions have one SD, as a parameter's occasions do."""
+        if self._joint is None:
+            return False
+        flat = self._joint.flat
+        roles = flat.roles + [role for role, _ in flat.fixed]
+        return any(role.kind == "sd" and len(role.dims) > 1 for role in roles)
+
+    @property
     def has_tempered_gradient(self) -> bool:
         """Whether ``tempered`` works."""
         is_opaque = self._joint is None and len(self.layout.top) < self.n_parameters

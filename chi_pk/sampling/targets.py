@@ -7,6 +7,7 @@ import numpy as np
 from chi_pk.arrays import Array, Indices
 from chi_pk.densities.search import SearchDensity
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.sampling.draws import in_pieces
 from chi_pk.sampling.warp import Warp
 
 # Near either end the pure form is as good, and is quicker to evaluate.
@@ -31,25 +32,33 @@ class FreeTarget:
         converted = self.free.convert(draws.reshape(-1, draws.shape[-1]), other)
         return FreeTarget(other), converted.reshape(draws.shape)
 
-    def reshaped(self, draws: Array) -> tuple["FreeTarget", Array]:
+    def reshaped(self, draws: Array, of_posterior: bool = False) -> tuple["FreeTarget", Array]:
         """Centre each dimension as far as the data, and not the population, pin its individuals.
 
         If the data leave a share s of the population's variance σ² to an individual, the width of
         the coordinate with the weight 1 - s does not change with σ, so there is no funnel. An
         uncertain σ lowers the weight, because the funnel's neck is then within reach. The weight's
         odds are sharpened, because a nearly pure form mixes faster than a half-centred one.
+
+        With occasions the data pin sums of effects, which only centred forms keep straight. That
+        shows in the gradients, so it counts if the draws are ``of_posterior`` itself.
         """
         _, bottom, gaussian = self.free.layout
         if not gaussian.any():
             return self, draws
         points = draws.reshape(-1, draws.shape[-1])
-        links = self.recentred(points, 1.0)[1][:, bottom]
+        centred, moved = self.recentred(points, 1.0)
+        links = moved[:, bottom]
         scales = self.free.location_and_scale(points)[1]
         # What all individuals do together is the population mean's uncertainty.
         n_ids = len(bottom)
         spread = (links - links.mean(axis=1, keepdims=True)).var(axis=0) * n_ids / max(n_ids - 1, 1)
         log_scales = np.log(scales).mean(axis=1)
         share = np.clip(spread.mean(axis=0) / np.exp(2 * log_scales.mean(axis=0)), 1e-6, 1)
+        if of_posterior and self.free.has_shared_spread:
+            gradients = in_pieces(centred.values_and_gradients, moved)[1][:, bottom]
+            given_the_rest = 1 / (gradients * scales).var(axis=0).mean(axis=0)
+            share = np.sqrt(share * np.clip(given_the_rest, 1e-6, share))
         odds = ((1 / share - 1) * np.exp(-2 * log_scales.var(axis=0))) ** 1.6
         weights = odds / (1 + odds)
         weights = np.where(np.abs(weights - 0.5) > 0.5 - SNAP, weights.round(), weights)
@@ -74,7 +83,8 @@ class WarpedTarget:
         return self.inner.to_model(self.warp.apply(points)[0])
 
     def reshaped(self, draws: Array) -> tuple["WarpedTarget", Array]:
-        inner, points = self.inner.reshaped(self.warp.apply(draws.reshape(-1, draws.shape[-1]))[0])
+        bent = self.warp.apply(draws.reshape(-1, draws.shape[-1]))[0]
+        inner, points = self.inner.reshaped(bent, of_posterior=True)
         # In a hierarchy a mild skew is not what holds the chains back.
         warp = Warp.fit(points, inner.free.layout.top, 0.4 if self.blocks.size else 0.1)
         return WarpedTarget(inner, warp), warp.invert(points).reshape(draws.shape)
