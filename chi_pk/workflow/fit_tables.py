@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from chi_pk.analysis.npde import npde
 from chi_pk.analysis.residuals import residuals
@@ -69,7 +70,9 @@ class Observed:
         for name in names_in(columns):
             if key_of(name) not in table:
                 table[name] = self.column(name).array
-        table["NPDE"] = npde(binding.subjects, binding.flat, theta, n, rng)
+        # On matrices this small, BLAS's threads cost tenfold when the cores are busy.
+        with threadpool_limits(1, "blas"):
+            table["NPDE"] = npde(binding.subjects, binding.flat, theta, n, rng)
         return pd.DataFrame(table).take(np.argsort(self.rows)).reset_index(drop=True)
 
     def _absent(self, name: Any) -> pd.Series:
