@@ -5,11 +5,21 @@ The text is parsed, never executed.
 
 import ast
 import re
+import unicodedata
 
 MAX_LENGTH = 20_000  # characters in one expression
 MAX_NESTING = 50  # brackets inside brackets
 
 _WORDS = {"and", "or", "not", "if", "else"}
+# What word processors and papers make of operators and quotes.
+_TYPESET = {
+    **dict.fromkeys("−–‐‑", "-"),
+    **dict.fromkeys("×·⋅∙∗", "*"),
+    **dict.fromkeys("÷∕⁄", "/"),
+    **{"≤": "<=", "≥": ">=", "≠": "!=", "“": '"', "”": '"', "‘": "'", "’": "'"},
+}
+_QUOTED_OR_TYPESET = re.compile("|".join(['"[^"]*"', "'[^']*'", *_TYPESET]))
+_ADVICE = {";": "; start a new line for a statement, or a comment with #", "=": "; compare with =="}
 _TOKEN = re.compile(
     r"""(?P<space>\s+)
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
@@ -32,10 +42,14 @@ def parse_expression(text: str) -> ast.expr:
     # Python sees placeholders, so that `lambda` is a name and `007` a number.
     atoms: list[str | float] = []
     tokens, depth = [], 0
-    for match in _TOKEN.finditer(text):
+    plain = _QUOTED_OR_TYPESET.sub(lambda match: _TYPESET.get(match[0], match[0]), text)
+    for match in _TOKEN.finditer(plain):
         kind, token = match.lastgroup, match.group()
         if kind == "other":
-            raise ValueError(f"the symbol {token!r} is not allowed in {_shortened(text)}")
+            advice = _ADVICE.get(token, "")
+            raise ValueError(f"the symbol {token!r} is not allowed in {_shortened(text)}{advice}")
+        if kind == "name" and not token.isascii() and any(map(_is_arithmetic, token)):
+            raise ValueError(f"{token} is no name; write powers as x^2, and fractions as 1/2")
         if kind == "operator" or token in _WORDS:
             depth += (token in "([") - (token in ")]")
             if depth > MAX_NESTING:
@@ -62,6 +76,11 @@ def parse_expression(text: str) -> ast.expr:
         elif isinstance(node, ast.Tuple | ast.Starred | ast.keyword):
             raise ValueError(f"{_shortened(text)} is not a valid expression")
     return tree
+
+
+def _is_arithmetic(letter: str) -> bool:
+    """Python counts ² and ½ as letters, which would make x² a parameter."""
+    return unicodedata.decomposition(letter).startswith(("<super>", "<fraction>"))
 
 
 def _shortened(text: str) -> str:

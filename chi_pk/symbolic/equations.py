@@ -3,6 +3,7 @@
 import ast
 import difflib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import pairwise
@@ -67,6 +68,7 @@ _OPERATORS = {
 _ROLES = ("dot", "init", *DOSE_MODIFIERS)
 _NAME = r"[^\W\d]\w*"
 _STATEMENT = re.compile(rf"({_NAME})\s*(?:\(\s*({_NAME})\s*\)\s*)?=(?!=)(.*)")
+_UNSEEN = re.compile("[\u200b\u2060\ufeff]")
 _LONGEST_PLAIN_CHAIN = 8
 
 
@@ -81,8 +83,8 @@ def read_equations(
     lines: dict[tuple[str, str], int] = {}
     used: dict[str, None] = {}
     nets = dict(networks)
-    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
-        statement = line.partition("#")[0].strip()
+    for number, line in enumerate(_UNSEEN.sub(" ", text).splitlines(), 1):
+        statement = line.partition("#")[0].strip().rstrip("; \t\xa0")
         if not statement:
             continue
         try:
@@ -118,6 +120,7 @@ def read_equations(
     }
     _check_covariates(covariates, used)
     defined = {"t", *derived, *states, *covariates}
+    _check_look_alikes([*used, *derived, *states])
     parameters = {name: Parameter(name) for name in used if name not in defined}
     for name, network in networks:
         if name in defined or name in used or name in _FUNCTIONS:
@@ -148,6 +151,17 @@ def _check_covariates(covariates: tuple[str, ...], used: dict[str, None]) -> Non
             raise ValueError(
                 f"The covariate is declared as {name} but the equations write {twins[0]}. "
                 "Names are case-sensitive."
+            )
+
+
+def _check_look_alikes(names: list[str]) -> None:
+    """The micro sign and the Greek mu, say, would be two parameters."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(unicodedata.normalize("NFKC", name), name)) != name:
+            raise ValueError(
+                f"The equations write {first} ({first!a}) and {name} ({name!a}), which look alike "
+                "but are two names. Spell them the same, or clearly apart."
             )
 
 

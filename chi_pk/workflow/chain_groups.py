@@ -40,7 +40,8 @@ class ChainGroups:
         """One group gives the very draws of a run without groups."""
         n_chains = whole_number(n_chains, "n_chains", 1)
         n_groups, root = whole_number(n_groups, "n_groups", 1), seed
-        method = METHODS.get(self.method.lower()) if isinstance(self.method, str) else self.method
+        method: Any = self.method
+        method = METHODS.get(method.lower()) if isinstance(method, str) else method
         is_nuts = method is NUTS or isinstance(method, NUTS)
         jobs = [(n_chains, seed)]
         if n_groups > 1:

@@ -22,7 +22,7 @@ Checkpoint: TypeAlias = "str | os.PathLike[str] | bool"
 class Work(Protocol):
     """What all jobs of a study share. It pickles."""
 
-    def __call__(self, argument: Any) -> Any:
+    def __call__(self, argument: Any, /) -> Any:
         """One job's result, in dicts, lists, text, numbers and arrays."""
 
     def plain(self) -> Any:

@@ -91,7 +91,8 @@ def plain_estimate(estimate: Estimate) -> Plain:
 def estimate_from(plain: Plain) -> Estimate:
     """The inverse of ``plain_estimate``."""
     history = [Iteration(int(row[0]), row[1], row[2], row[3:]) for row in plain["history"]]
-    return Estimate(**plain | {"history": history})
+    fields: Plain = plain | {"history": history}
+    return Estimate(**fields)
 
 
 def _check_names(found: list[str], stored: list[str]) -> None:

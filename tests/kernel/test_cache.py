@@ -2,6 +2,8 @@
 
 import os
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -29,6 +31,22 @@ def test_racing_compilations_all_succeed(folder):
         assert [library.answer() for library in pool.map(cache.load_library, [SOURCE] * 8)] == [
             42
         ] * 8
+
+
+def test_eight_processes_compile_one_model_at_once(folder):
+    script = (
+        "import chi_pk; model = chi_pk.EquationModel('dot(x) = -k * x^2\\ninit(x) = 1', ['x']);"
+        "print(flush=True); input(); print(model.simulate([0.5], [2.0])[0, 0])"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(8)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:  # All have imported, and none has compiled.
+        print(file=process.stdin, flush=True)
+    results = [float(process.communicate()[0]) for process in processes]
+    assert results == pytest.approx([0.5] * 8, rel=1e-6)
+    assert {path.suffix for path in folder.glob("*/*")} == {".so"}
 
 
 def test_a_damaged_kernel_is_not_loaded(folder):

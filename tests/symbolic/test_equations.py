@@ -46,6 +46,10 @@ def test_parameters_come_in_order_of_appearance_whatever_their_names():
         ("y = 2 x", "valid"),
         ("y = (x", "brackets"),
         ("y = x % 2", "%"),
+        ("y = x²", r"x\^2"),
+        ("y = ½ * x", "1/2"),
+        ("y = x ; in mg", "comment with #"),
+        ("y = 1 if x = 2 else 0", "=="),
         ("y = x.real", r"'\.'"),
         ("y = 'x'", "quoted"),
         ("y = exp(x, 2)", "exp takes one"),
@@ -72,12 +76,44 @@ def test_a_covariate_in_another_case_does_not_become_a_parameter():
         read_equations("y = a * wt", ("WT",))
 
 
+@pytest.mark.parametrize(
+    ("plain", "typed"),
+    [
+        ("\n", "\r\n"),
+        ("\n", "\r"),
+        ("\n", ";\n"),
+        ("\n", " ; # in mg\n"),
+        ("dot", "\ufeffdot"),
+        (" ", "\xa0"),
+        (" ", "\u202f"),
+        (" ", " \u200b"),
+        ("-", "−"),
+        ("-", "–"),
+        ("*", "×"),
+        ("*", "·"),
+        ("/", "÷"),
+        ("<=", "≤"),
+    ],
+)
+def test_typeset_and_pasted_text_is_the_clean_model(plain, typed):
+    clean = "dot(x) = -k * x - 1.5e-3\ny = x / V if t <= 2 else 0\n"
+    assert read_equations(clean.replace(plain, typed)) == read_equations(clean)
+
+
+def test_names_that_look_alike_do_not_become_two_parameters():
+    with pytest.raises(ValueError, match="look alike"):
+        read_equations("y = \u00b5 + t * \u03bc")
+
+
 def test_a_description_survives_pickling():
     description = read_equations("dot(x) = -tanh(k) * min(x, 1e-300)\nlag(x) = 1 if k > 2 else 0")
     assert pickle.loads(pickle.dumps(description)) == description
 
 
-WORDS = "x y k t 1 0 2.5 1e999 + - * / ^ ( ) , < == if else and not exp min floor = dot init \n # '"
+WORDS = (
+    "x y k t 1 0 2.5 1e999 + - * / ^ ( ) , < == if else and not exp min floor = dot init "
+    "\n # ' ; − × ²"
+)
 
 
 @settings(max_examples=500)
@@ -85,6 +121,39 @@ WORDS = "x y k t 1 0 2.5 1e999 + - * / ^ ( ) , < == if else and not exp min floo
 def test_any_text_gives_a_model_or_a_value_error(text):
     with contextlib.suppress(ValueError):
         assert System(read_equations("dot(x) = " + text)).is_linear in (True, False)
+
+
+FORMULAS = st.recursive(
+    st.sampled_from(["x", "y", "k", "t", "0", "1", "2.5", "1e308", "1e999"]),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(
+            [
+                *(f"({{}} {sign} {{}})" for sign in ("+", "-", "*", "/", "^", "<", "==", "and")),
+                *(f"{name}({{}})" for name in ("exp", "log", "sqrt", "floor", "expit", "-", "")),
+                *("max({}, {})", "({} if {} else {})"),
+            ]
+        ),
+        inner,
+        inner,
+        inner,
+    ),
+    max_leaves=12,
+)
+HEADS = st.sampled_from(["y", "k", "dot(y)", "init(x)", "lag(x)", "rate(x)", "duration(y)"])
+
+
+@settings(max_examples=200)
+@given(FORMULAS, st.dictionaries(HEADS, FORMULAS, max_size=3))
+def test_any_statements_give_a_model_or_a_value_error(derivative, others):
+    lines = [f"{head} = {formula}" for head, formula in {"dot(x)": derivative, **others}.items()]
+    try:
+        description = read_equations("\n".join(lines))
+    except ValueError as error:
+        assert "line" in str(error)
+        return
+    assert System(description).is_linear in (True, False)
+    assert pickle.loads(pickle.dumps(description)) == description
 
 
 @pytest.mark.parametrize(
