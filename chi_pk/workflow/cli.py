@@ -5,8 +5,15 @@ from pathlib import Path
 import click
 
 import chi_pk
-from chi_pk.workflow import cli_library, cli_nca, cli_results
-from chi_pk.workflow.cli_shared import FILE, FOLDER, SEED, Commands, Status, seed_option
+from chi_pk.workflow import cli_library, cli_nca, cli_results, cli_studies
+from chi_pk.workflow.cli_shared import (
+    FILE,
+    FOLDER,
+    SEED,
+    Commands,
+    Status,
+    seed_option,
+)
 from chi_pk.workflow.examples import examples, write_example
 
 _EXAMPLES = examples()
@@ -55,10 +62,16 @@ def new(folder: Path, example: str) -> None:
 @click.argument("file", type=FILE)
 @click.option("--method", help="Another method or sampler than the file's, such as saem.")
 @click.option("--seed", type=SEED, help="Another seed for the method than the file's.")
-@click.option("--out", type=FOLDER, help="The folder to make.  [default: NAME-results]")
+@click.option("--out", type=FOLDER, help="Make the new folder in this one, not beside FILE.")
+@scheduler_option
 @click.pass_context
 def run(
-    ctx: click.Context, file: Path, method: str | None, seed: int | None, out: Path | None
+    ctx: click.Context,
+    file: Path,
+    method: str | None,
+    seed: int | None,
+    out: Path | None,
+    scheduler: str | None,
 ) -> None:
     """Fit or sample what a run file describes.
 
@@ -69,7 +82,8 @@ def run(
     """
     from chi_pk.workflow import running
 
-    outcome = running.run(file, out, method, seed, click.echo)
+    with connected(scheduler) as client:
+        outcome = running.run(file, out, method, seed, client)
     if outcome.interrupted:
         click.echo("Interrupted. The best point so far is saved.", err=True)
         ctx.exit(Status.INTERRUPTED)
@@ -81,6 +95,10 @@ def run(
 main.add_command(cli_results.view)
 main.add_command(cli_results.simulate)
 main.add_command(cli_results.vpc)
+main.add_command(cli_studies.bootstrap)
+main.add_command(cli_studies.multistart)
+main.add_command(cli_studies.covariates)
+main.add_command(cli_studies.sse)
 main.add_command(cli_nca.nca)
 main.add_command(cli_library.library)
 

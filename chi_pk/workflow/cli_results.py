@@ -1,5 +1,6 @@
 """The commands that work on a saved result."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from chi_pk.workflow.cli_shared import (
     SEED,
     Numbers,
     as_text,
+    connected,
     force_option,
     given,
     output_path,
+    say,
+    scheduler_option,
     seed_option,
 )
 from chi_pk.workflow.result_folders import REPORT, SAVED, is_run_file, saved_result
@@ -42,12 +46,12 @@ def view(result: Path, browse: bool, out: Path | None, force: bool) -> None:
             out, force, report if path.name == SAVED else path.with_suffix(".html")
         )
     outcome = load_outcome(path)
-    click.echo(f"{outcome.text()}\n\nResult: {path}")
+    say(f"{outcome.text()}\n\nResult: {path}")
     if out is not None or (browse and not is_of_run):
         outcome.report(report)
     elif not is_of_run:
         return
-    click.echo(f"Report: {report}")
+    say(f"Report: {report}")
     if browse:
         import webbrowser
 
@@ -66,6 +70,7 @@ def view(result: Path, browse: bool, out: Path | None, force: bool) -> None:
     help="Draw each replicate's parameters from a fit's uncertainty. A posterior always does.",
 )
 @seed_option
+@scheduler_option
 @click.option("--out", type=NEW_FILE, help="The CSV file.  [default: beside SOURCE]")
 @force_option
 def simulate(
@@ -75,6 +80,7 @@ def simulate(
     subjects: int | None,
     uncertainty: bool,
     seed: int,
+    scheduler: str | None,
     out: Path | None,
     force: bool,
 ) -> None:
@@ -94,12 +100,14 @@ def simulate(
         if uncertainty:
             raise ValueError("A run file's values have no uncertainty. Name a folder of results.")
         file, origin = RunFile(source), "the values written in"
-        table = file.problem.simulate(*file.given_values(), n, events, seed, n_subjects=subjects)
+        draw = partial(file.problem.simulate, *file.given_values())
     else:
-        outcome, origin = _trusted(path), "the result in"
-        table = outcome.simulate(n, events, seed, uncertainty=uncertainty, n_subjects=subjects)
+        outcome, origin = trusted(path), "the result in"
+        draw = partial(outcome.simulate, uncertainty=uncertainty)
+    with connected(scheduler) as client:
+        table = draw(n, events, seed, n_subjects=subjects, client=client)
     write_table(table, out)
-    click.echo(f"Simulated {len(table):,} observations from {origin} {path}.\nTable: {out}")
+    say(f"Simulated {len(table):,} observations from {origin} {path}.\nTable: {out}")
 
 
 @click.command()
@@ -138,18 +146,18 @@ def vpc(result: Path, out: Path | None, force: bool, **options: Any) -> None:
     path = saved_result(result)
     out = output_path(out, force, path.with_name(f"{path.stem}-vpc.html"), ".csv")
     settings = RunFile(result).vpc_arguments() if is_run_file(result) else None
-    outcome = _trusted(path)
+    outcome = trusted(path)
     check = outcome.vpc(**(settings or {"seed": SEED}) | given(**options))
     with replacing(out) as temporary:
         page = render_page("Visual predictive check", [Section(path.name, figure=check.figure)])
         temporary.write_text(page, encoding="utf-8")
     if check.table is not None:
         write_table(check.table, out.with_suffix(".csv"))
-        click.echo(f"{as_text(check.table, index=False)}\n\nTable:  {out.with_suffix('.csv')}")
-    click.echo(f"Figure: {out}")
+        say(f"{as_text(check.table, index=False)}\n\nTable:  {out.with_suffix('.csv')}")
+    say(f"Figure: {out}")
 
 
-def _trusted(path: Path) -> Any:
+def trusted(path: Path) -> Any:
     """A saved result, after a warning if its run did not converge."""
     from chi_pk.workflow.outcomes import load_outcome
 

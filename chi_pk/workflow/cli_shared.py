@@ -1,8 +1,14 @@
 """What the commands share: exit statuses, and the handling of options and output files."""
 
 import enum
+import io
+import os
+import re
+import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +25,11 @@ SEED = click.IntRange(min=0)
 
 seed_option = click.option(
     "--seed", type=SEED, default=1, show_default=True, help="The seed of the random numbers."
+)
+scheduler_option = click.option(
+    "--scheduler",
+    metavar="ADDRESS|FILE",
+    help="A Dask scheduler, or its scheduler file.  [default: this machine's cores]",
 )
 force_option = click.option("--force", is_flag=True, help="Let --out replace a file.")
 
@@ -37,14 +48,17 @@ class Commands(click.Group):
         return list(self.commands)  # in the order of a user's work
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Windows' pipes cannot hold every name.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
-        except (click.UsageError, click.exceptions.Exit, BrokenPipeError):
+        except (click.UsageError, click.exceptions.Exit):
             raise
-        except (KeyboardInterrupt, click.Abort):
-            status, message = Status.INTERRUPTED, "Interrupted."
+        except (KeyboardInterrupt, click.Abort) as error:
+            notes = getattr(error, "__notes__", ())  # A study says how to resume.
+            status, message = Status.INTERRUPTED, " ".join(["Interrupted.", *notes])
         except (ValueError, FileNotFoundError, NotADirectoryError) as error:
             status, message = Status.BAD_INPUT, f"Error: {error}"
         except (OSError, RuntimeError, MemoryError) as error:
@@ -84,9 +98,39 @@ def output_path(out: Path | None, force: bool, default: Path, *suffixes: str) ->
     return out
 
 
+@contextmanager
+def connected(scheduler: str | None) -> Iterator[Any]:
+    """The client that ``--scheduler`` asks for, or ``None``."""
+    if scheduler is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('--scheduler needs Dask: pip install "chi-pk[cluster]"') from None
+    # Dask would take an empty address for a wish to start a cluster, and wait for a missing file.
+    is_file = Path(scheduler).is_file()
+    if not (is_file or re.search(r":[0-9]+$", scheduler)):
+        raise ValueError(
+            f"--scheduler {scheduler!r} is neither a file nor an address like tcp://127.0.0.1:8786."
+        )
+    with Client(**{"scheduler_file" if is_file else "address": scheduler}) as client:
+        if not client.nthreads():
+            click.echo("The scheduler has no workers yet. Waiting for them.", err=True)
+        yield client
+
+
 def given(**options: Any) -> dict[str, Any]:
     """The options that were typed, so that the defaults of the functions behind them hold."""
     return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def say(text: str) -> None:
+    """Print. If the reader has gone, as ``head`` does, the work goes on."""
+    try:
+        click.echo(text)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def as_text(table: Any, index: bool = True) -> str:

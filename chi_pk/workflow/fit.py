@@ -335,7 +335,16 @@ class Fit:
         else:
             thetas = np.broadcast_to(self._theta, (n, len(self._theta)))
         binding = self._binding if events is None else self._task.problem._binding(events)
-        return simulate(self._task.problem, binding, thetas, rng, n_subjects, client, checkpoint)
+        return simulate(
+            self._task.problem,
+            binding,
+            thetas,
+            rng,
+            seed is not None,
+            n_subjects,
+            client,
+            checkpoint,
+        )
 
     def bootstrap(
         self,

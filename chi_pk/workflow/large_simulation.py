@@ -45,6 +45,7 @@ def simulate(
     binding: Binding,
     thetas: Array,
     rng: np.random.Generator,
+    is_seeded: bool,
     n_subjects: int | None,
     client: Any,
     checkpoint: "Checkpoint",
@@ -67,7 +68,8 @@ def simulate(
         (thetas[own], None if chosen is None else chosen[own], root_seed(generator(root, number)))
         for number, own in enumerate(blocks)
     ]
-    with Runner(_Blocks(problem), "Simulation", client, checkpoint) as runner:
+    drawn = None if is_seeded else rng.bit_generator.seed_seq.entropy  # type: ignore[attr-defined]
+    with Runner(_Blocks(problem), "Simulation", client, checkpoint, drawn) as runner:
         values = runner.map_all(jobs)
     if chosen is None:
         return trial.replicates(binding.table.sample_frame(), len(thetas), values)

@@ -1,6 +1,5 @@
 """A fit or a posterior behind one interface, which is all that the commands know of them."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,15 +12,13 @@ from chi_pk.arrays import whole_number
 from chi_pk.workflow import storage
 from chi_pk.workflow.cli_shared import as_text
 from chi_pk.workflow.fit import Fit
-from chi_pk.workflow.plain_problem import plain_problem, problem_from
+from chi_pk.workflow.provenance import PROBLEM, problem_of
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from chi_pk.plots.page import Section
     from chi_pk.workflow.problem import ProblemModellingController as Problem
-
-PROBLEM = "problem"  # the attribute in which a saved posterior keeps its models and data
 
 
 class Check(NamedTuple):
@@ -75,7 +72,7 @@ class Fitted:
             "message": self._message(),
             "n_subjects": len(fit._binding.ids),
             **{name: getattr(fit, name) for name in names},
-            "uncertainty": self.uncertainty,
+            "uncertainty": self.uncertainty if "se" in self.estimates else "none",
             "parameters": self.estimates.to_dict("index"),
             "estimates": fit.estimates.to_dict(),
             "typical_values": fit.typical_values.to_dict(),
@@ -132,8 +129,7 @@ class Sampled:
         return self._problem
 
     def save(self, path: Path) -> None:
-        problem = json.dumps(storage.tagged(plain_problem(self.problem)))
-        storage.save(self.posterior.assign_attrs({PROBLEM: problem}), path)
+        storage.save(self.posterior, path)
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -179,6 +175,8 @@ class Sampled:
         """Each replicate has new subjects, under a draw of its own."""
         if options.get("n_subjects") is not None:
             raise ValueError("A posterior takes no number of subjects. List them in --events.")
+        if options.get("client") is not None:
+            raise ValueError("A posterior is simulated on this machine. Leave out --scheduler.")
         generated = self._replicates(n, events, seed)
         if "DV" not in generated:
             raise ValueError("The model has several outputs. Give the table's samples a DVID.")
@@ -229,9 +227,7 @@ def load_outcome(path: Path) -> Outcome:
     result = storage.load(path)
     if isinstance(result, Fit):
         return Fitted(result)
-    problem = result.attrs.pop(PROBLEM, None)
-    plain = problem and json.loads(problem, object_hook=storage.untagged)
-    return Sampled(result, problem_from(plain) if plain else None)
+    return Sampled(result, problem_of(result) if PROBLEM in result.attrs else None)
 
 
 def table_section(title: str, text: str, table: pd.DataFrame) -> "Section":

@@ -335,7 +335,9 @@ class ProblemModellingController:
         )
         thetas = np.broadcast_to(theta, (whole_number(n, "n", 1), len(theta)))
         rng = np.random.default_rng(seed)
-        return simulate(self, binding, thetas, rng, n_subjects, client, checkpoint)
+        return simulate(
+            self, binding, thetas, rng, seed is not None, n_subjects, client, checkpoint
+        )
 
     def simulate_and_fit(
         self,

@@ -1,5 +1,6 @@
 """A run file: a whole analysis in TOML. Reading one executes nothing."""
 
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from chi_pk.data.cells import key_of
 from chi_pk.estimation.given import complete_theta
 from chi_pk.workflow.fitting import METHODS
 from chi_pk.workflow.problem import ProblemModellingController as Problem
-from chi_pk.workflow.run_data import OMEGA, Data, omega_entries, read_data
+from chi_pk.workflow.run_data import Data, omega_entries, read_data
 from chi_pk.workflow.run_models import error_models, known_names, mechanistic_model
 from chi_pk.workflow.run_population import set_population
 from chi_pk.workflow.toml_tables import NAMES, NUMBERS, Table, chosen, kinds_of, read_toml
@@ -29,18 +30,27 @@ _SECTIONS = {
     "sample": Table,
     "vpc": bool | Table,
     "report": Table,
+    "covariate_search": Table,
 }
 _FIT = {
     "method": str,
     "initial": dict[str, float],
-    "omega": OMEGA,
+    "omega": Table,
     "bounds": dict[str, NUMBERS],
     "use_prior": bool,
     "max_iterations": int,
     "seed": int,
     "uncertainty": str,
 }
-_SAMPLE = {"method": str, "n_draws": int, "n_chains": int, "seed": int, "individual": str | int}
+_SAMPLE = {
+    "method": str,
+    "n_draws": int,
+    "n_chains": int,
+    "n_groups": int,
+    "seed": int,
+    "individual": str | int,
+    "extend": Path,
+}
 _VPC = {
     "n": int,
     "x": str,
@@ -82,8 +92,11 @@ class RunFile:
         method = chosen(method, {m: m for m in METHODS}, "method") if method else own
         if method != own:  # One method's options mean something else to another.
             given = {key: value for key, value in given.items() if key in _FIT}
-        with table.blamed("omega"):
-            given["omega"] = omega_entries(given.get("omega", {})) or None
+        given["omega"] = omega_entries(given.get("omega")) or None
+        if "priors" in self.sections and "use_prior" not in given:
+            warnings.warn(
+                "A fit leaves [priors] out, unless it has use_prior = true.", stacklevel=1
+            )
         with table.blamed("uncertainty"):
             name = given.get("uncertainty", "sandwich")
             given["uncertainty"] = chosen(
@@ -112,7 +125,14 @@ class RunFile:
         if isinstance(table, bool):
             return {"seed": SEED} if table and not is_sampled else None
         kinds = dict.fromkeys(("n", "bins", "seed"), int) if is_sampled else _VPC
-        return {"seed": SEED} | table.read(**kinds)
+        units = None if is_sampled else self.report_arguments().get("units")
+        return {"seed": SEED} | table.read(**kinds) | ({"units": units} if units else {})
+
+    def search_arguments(self) -> dict[str, Any]:
+        """Those of ``Fit.search_covariates``."""
+        table = self.sections.get("covariate_search")
+        kinds = {"effects": dict[str, dict[str, NAMES]], "forward": float, "backward": float}
+        return table.read(["effects"], **kinds) if table else {}
 
     def report_arguments(self) -> dict[str, Any]:
         """The report's ``title`` and ``units``."""
@@ -124,6 +144,7 @@ class RunFile:
         settings, units = self.vpc_arguments() or {}, self.report_arguments().get("units", {})
         with self.top.blamed("report"):
             known_names(units, ["TIME", *self.problem._submodels.outputs], "output")
+        self.search_arguments()
         named = [settings.get("x", "TIME"), *settings.get("stratify", [])]
         table = self.problem._require_study().table
         with self.top.blamed("vpc"):
@@ -166,6 +187,12 @@ class RunFile:
             problem = Problem(model, errors)
         with self.top.blamed("data"):
             problem.set_data(data.events, **data.arguments)
+        if getattr(model, "_regimen", None) and not problem._require_study().own_regimen:
+            raise self.sections["model"].error(
+                'The doses come from the data. This key needs format = "long" with '
+                'columns = { dose = "" }; to make up a study, use [data.generate].',
+                "regimen",
+            )
         set_population(problem, self.top, self.sections)
         return problem
 

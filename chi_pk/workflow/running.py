@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,25 +14,29 @@ import pandas as pd
 import chi_pk
 from chi_pk.data.export import write_csv
 from chi_pk.exceptions import ConvergenceWarning, SimulationError
-from chi_pk.workflow.cli_shared import as_text
+from chi_pk.workflow.cli_shared import as_text, say
 from chi_pk.workflow.outcomes import Fitted, Outcome, Sampled, table_section
 from chi_pk.workflow.result_folders import RECORD, REPORT, SAVED, new_folder, results_of
 from chi_pk.workflow.run_file import RunFile
-from chi_pk.workflow.storage import replacing
+from chi_pk.workflow.storage import load, replacing
 from chi_pk.workflow.toml_tables import RunFileError
 
 
 def run(
-    path: Path, out: Path | None, method: str | None, seed: int | None, say: Callable[[str], Any]
+    path: Path, out: Path | None, method: str | None, seed: int | None, client: Any = None
 ) -> Outcome:
     """Fit or sample, and write everything. The result is saved before anything else can fail."""
     file = RunFile(path)
     task = file.top.one_of(file.sections, "fit", "sample")
     arguments = file.fit_arguments(method) if task == "fit" else file.sample_arguments(method)
     arguments |= {} if seed is None else {"seed": seed}
+    if client is not None:
+        if task == "fit":
+            raise ValueError("One fit is not split over a cluster. Leave out --scheduler.")
+        arguments["client"] = client
     file.check_outputs()
     truth = file.truth()
-    with _folder(out or results_of(path)) as folder:
+    with _folder((out or path.parent) / results_of(path).name) as folder:
         with file.top.blamed(task):
             outcome = _outcome(file, task, dict(arguments))
         outcome.save(folder / SAVED)
@@ -60,7 +64,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 @contextmanager
 def _folder(wanted: Path) -> Iterator[Path]:
     """A new folder, made before the work so that none is done in vain, and removed if unused."""
-    folder = new_folder(wanted.absolute() if wanted.name in ("", "..") else wanted)
+    folder = new_folder(wanted)
     try:
         yield folder
     finally:
@@ -71,6 +75,8 @@ def _folder(wanted: Path) -> Iterator[Path]:
 def _outcome(file: RunFile, task: str, arguments: dict[str, Any]) -> Outcome:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # It is printed.
         if task == "sample":
+            if "extend" in arguments:
+                arguments["extend"] = load(arguments["extend"])
             return Sampled(file.problem.sample(**arguments), file.problem)
         uncertainty = arguments.pop("uncertainty")
         return Fitted(file.problem.fit(**arguments), uncertainty)

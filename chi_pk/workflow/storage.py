@@ -156,12 +156,12 @@ def _stored_name(name: Hashable) -> str:
 
 def to_json(value: Any) -> str:
     """Nested containers, text, numbers and arrays as text."""
-    return json.dumps(tagged(value))
+    return json.dumps(_tagged(value))
 
 
 def from_json(text: str) -> Any:
     """The inverse of ``to_json``."""
-    return json.loads(text, object_hook=untagged)
+    return json.loads(text, object_hook=_untagged)
 
 
 def _stored_attributes(attributes: dict[Hashable, Any]) -> dict[str, str]:
@@ -172,30 +172,30 @@ def _loaded_attributes(attributes: dict[str, Any]) -> Any:
     return from_json(attributes.get(ATTRIBUTES, "{}"))
 
 
-def tagged(value: Any) -> Any:
+def _tagged(value: Any) -> Any:
     """A value for JSON. Containers that JSON would change are marked by the key ``$``."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):
-        return [tagged(item) for item in value]
+        return [_tagged(item) for item in value]
     if isinstance(value, tuple):
-        return {"$": "tuple", "items": tagged(list(value))}
+        return {"$": "tuple", "items": _tagged(list(value))}
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiubU":
         items = value.ravel().tolist()
         return {"$": "array", "items": items, "dtype": value.dtype.str, "shape": value.shape}
     if isinstance(value, dict):
         if all(isinstance(key, str) and key != "$" for key in value):
-            return {key: tagged(item) for key, item in value.items()}
-        return {"$": "dict", "items": [tagged(list(pair)) for pair in value.items()]}
+            return {key: _tagged(item) for key, item in value.items()}
+        return {"$": "dict", "items": [_tagged(list(pair)) for pair in value.items()]}
     raise ValueError(
         f"An attribute holds a {type(value).__name__}, which cannot be saved. "
         "Use text, numbers, arrays, or lists and dicts of them."
     )
 
 
-def untagged(value: dict[str, Any]) -> Any:
+def _untagged(value: dict[str, Any]) -> Any:
     match value.get("$"):
         case "tuple":
             return tuple(value["items"])
