@@ -2,6 +2,8 @@
 
 import click
 
+from chi_pk.workflow.cli_shared import say
+
 
 @click.group(invoke_without_command=True)
 @click.pass_context
@@ -42,7 +44,7 @@ def describe(name: str) -> None:
     from chi_pk.library.models import ModelLibrary
 
     models, name = ModelLibrary(), name.lower()
-    click.echo(f"{models.describe(name)}\nSBML file: {models.path(name)}")
+    say(f"{models.describe(name)}\nSBML file: {models.path(name)}")
 
 
 def _show(names: list[str]) -> None:
@@ -50,4 +52,4 @@ def _show(names: list[str]) -> None:
 
     width = max(map(len, names))
     for entry in map(read_entry, names):
-        click.echo(f"{entry.name:{width}}  {entry.kind:4}  {entry.title}")
+        say(f"{entry.name:{width}}  {entry.kind:4}  {entry.title}")

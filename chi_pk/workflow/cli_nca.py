@@ -13,6 +13,7 @@ from chi_pk.workflow.cli_shared import (
     force_option,
     given,
     output_path,
+    say,
 )
 
 SHOWN = ["dose", "cmax", "tmax", "auc_last", "auc_inf", "auc_tau", "half_life", "clearance", "vz"]
@@ -97,15 +98,15 @@ def nca(
 
     result = analysis.nca(events, **given(**options))
     statistics = analysis.nca_summary(result)
-    for path, table in ((out, result), (summary, statistics)):
-        if path is not None:
-            with replacing(path) as temporary:
+    for target, table in ((out, result), (summary, statistics)):
+        if target is not None:
+            with replacing(target) as temporary:
                 write_csv(table, temporary, index=True)
     areas = [name for name in result.columns if name.startswith("auc_") and name[-1].isdigit()]
     shown = result.filter([*SHOWN, *areas])
     if len(shown) <= MOST_ROWS:
-        click.echo(as_text(shown.reset_index(), index=False) + "\n")
-    click.echo(as_text(analysis.nca_summary(shown)))
+        say(as_text(shown.reset_index(), index=False) + "\n")
+    say(as_text(analysis.nca_summary(shown)))
     if n_flagged := int(result["flag_extrapolation"].sum()):
         click.echo(
             f"Warning: Too much of the area is extrapolated in {n_flagged} of {len(result)} "

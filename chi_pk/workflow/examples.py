@@ -1,12 +1,11 @@
 """The example run files that ``chi-pk new`` writes."""
 
 import tomllib
+from importlib import resources
 from pathlib import Path
 
-# Found by place, because importing chi_pk.library would slow down --help.
-import chi_pk.model_library
-
-FOLDER = Path(chi_pk.model_library.__file__).parent
+# Not from chi_pk.library, whose imports would slow down --help.
+FOLDER = Path(str(resources.files("chi_pk.model_library")))
 
 
 def examples() -> dict[str, str]:

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from chi_pk.workflow.problem import ProblemModellingController as Problem
 
 MAX_GENERATED_ROWS = 20_000_000
-OMEGA = dict[str, NUMBERS]
 _LATE = 1e12  # Its multiples stand for random times, until each subject has its own.
 _READING = kinds_of(read_events) | {"columns": dict[str, str]}
 _LABELS = {"observables": dict[str, str | int], "covariate_labels": dict[str, str]}
@@ -87,12 +86,18 @@ def read_data(table: Table) -> Data:
     return Data(events, _labels(given), truth)
 
 
-def omega_entries(rows: dict[str, list[float]]) -> dict[str, float]:
+def omega_entries(table: Table | None) -> dict[str, float]:
     """Variances and covariances by name. A list is a row of the lower triangle."""
+    if table is None:
+        return {}
+    rows = table.by_name(NUMBERS)
     names, entries = list(rows), {}
+    # TOML gathers unquoted names by their first part, which changes the order of the rows.
+    if len(table.values) < len(rows) and any(row[1:] for row in rows.values()):
+        raise table.error('In a triangle, put names with dots in quotes, as in "central.size".')
     for end, (name, row) in enumerate(rows.items(), 1):
         if not 0 < len(row) <= end:
-            raise ValueError(
+            raise table.error(
                 f"{name} has {len(row)} numbers. A row has its covariances with the names just "
                 "above it, and ends with its variance."
             )
@@ -135,12 +140,10 @@ def _with_column(events: EventTable, name: str, formula: str) -> EventTable:
 
 
 def _truth(table: Table) -> tuple[Truth, dict[str, Any]]:
-    given = table.read(**_DESIGN, seed=int, values=dict[str, float], omega=OMEGA)
-    with table.blamed("omega"):
-        omega = omega_entries(given.pop("omega", {}))
-    with table.blamed("seed"):
-        # Its own stream, so that a VPC with the same seed does not repeat the data.
-        rng = np.random.default_rng([whole_number(given.pop("seed", 1), "The seed", 0), 1])
+    given = table.read(**_DESIGN, seed=int, values=dict[str, float], omega=Table)
+    omega = omega_entries(given.pop("omega", None))
+    # Its own stream, so that a VPC with the same seed does not repeat the data.
+    rng = np.random.default_rng([given.pop("seed", 1), 1])
     return Truth(table, given.pop("values", {}), omega, rng), given
 
 
@@ -149,7 +152,8 @@ def _design(table: Table, given: dict[str, Any], rng: np.random.Generator) -> pd
         raise table.error("Say when to sample, as in samples = { times = [1, 2, 4] }.")
     with table.blamed("subjects"):
         n = whole_number(given.get("subjects", 1), "The number of subjects", 1)
-    regimen, windows, n_rows = Regimen(), {}, 0
+    regimen, n_rows = Regimen(), 0
+    windows: dict[float, list[float]] = {}
     for each in given.get("doses", []):
         kinds = kinds_of(Regimen.dose) | {"time": NUMBERS, "steady_state": bool | int}
         dose = each.read(["amount"], **kinds)
@@ -174,9 +178,9 @@ def _design(table: Table, given: dict[str, Any], rng: np.random.Generator) -> pd
         people = {k: _covariate(k, v, n, rng) for k, v in given.get("covariates", {}).items()}
     with table.blamed():
         frame = regimen.for_subjects({"ID": np.arange(1, n + 1), **people}).to_frame()
-    for mark, window in windows.items():
+    for mark, (start, end) in windows.items():
         own = frame["TIME"] == mark
-        frame.loc[own, "TIME"] = rng.uniform(*window, own.sum())
+        frame.loc[own, "TIME"] = rng.uniform(start, end, own.sum())
     return frame.drop(columns="TAD").sort_values(["ID", "TIME"], kind="stable", ignore_index=True)
 
 

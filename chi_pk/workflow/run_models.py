@@ -85,7 +85,7 @@ def error_models(tables: list[Table], outputs: list[str]) -> list[Any]:
     for table in tables:
         with table.blamed("model"):
             name = table.peek("model")
-            kind = chosen(name, ERROR_MODELS, "error model") if name else None
+            kind: Any = chosen(name, ERROR_MODELS, "error model") if name else None
         own = kinds_of(kind) if kind else {}
         needed = [
             n
@@ -149,7 +149,7 @@ def _network(table: Table) -> MLP:
 
 
 def _set_route(table: Table, model: Any, route: str | Table) -> None:
-    arguments = {"compartment": route}
+    arguments: dict[str, Any] = {"compartment": route}
     if isinstance(route, Table):
         arguments = route.read(["compartment"], **kinds_of(PKPDModel.set_administration))
     with table.blamed("route"):

@@ -21,7 +21,8 @@ POPULATION_MODELS["normal"] = POPULATION_MODELS["gaussian"]
 
 def set_population(problem: "Problem", top: Table, given: dict[str, Any]) -> None:
     """Apply ``[[population]]``, ``[occasions]`` and ``[fixed]`` to a problem that has its data."""
-    names, blocks, unwanted = problem.get_parameter_names(), {}, []
+    names, unwanted = problem.get_parameter_names(), []
+    blocks: dict[tuple[str, ...], Any] = {}
     for table in given.get("population", []):
         own, model, zeros = _block(table, names)
         for name in (name for key in blocks for name in key if name in own):

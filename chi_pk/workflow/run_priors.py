@@ -10,6 +10,7 @@ from chi_pk.models.priors import LKJ
 from chi_pk.syntax import MAX_LENGTH
 from chi_pk.workflow.plain_priors import PRIORS
 from chi_pk.workflow.toml_tables import Table, choices, chosen
+from chi_pk.workflow.weight_priors import with_weights
 
 if TYPE_CHECKING:
     from chi_pk.workflow.problem import ProblemModellingController as Problem
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 def set_priors(problem: "Problem", table: Table, texts: dict[str, str]) -> None:
     """Apply ``[priors]``. A key with ``*`` serves the parameters that no plain key names."""
-    names, priors = problem.get_parameter_names(), {}
+    names = problem.get_parameter_names()
+    priors: dict[tuple[str, ...], Any] = {}
     taken: dict[str, str] = {}
     for key in sorted(texts, key=lambda key: "*" in key):
         with table.blamed(key):
@@ -28,7 +30,9 @@ def set_priors(problem: "Problem", table: Table, texts: dict[str, str]) -> None:
                 raise ValueError(f'{name} has a prior from "{taken[name]}" too. Keep one.')
             taken |= dict.fromkeys(own, key)
             priors |= _by_names(problem, own, texts[key])
-    if missing := [name for name in names if name not in taken]:
+    keys = with_weights(problem, priors)  # A network's penalty may stand for its weights' prior.
+    served = {name for key in keys for name in ((key,) if isinstance(key, str) else key)}
+    if missing := [name for name in names if name not in served]:
         raise table.error(f"There is no prior for: {'; '.join(missing)}.")
     with table.blamed():
         problem.set_log_prior(priors)

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 import operator
 import re
 import tomllib
@@ -20,7 +19,7 @@ NAMES = list[str]
 NUMBERS = list[float]
 
 _TYPOGRAPHY = str.maketrans("“”„‘’\N{NO-BREAK SPACE}−–", '"""\'\' --')
-_QUOTED_PATH = re.compile(r'\bfile\s*=\s*"[^"\n]*"', re.IGNORECASE)
+_QUOTED_PATH = re.compile(r'\b(file|extend)\s*=\s*"[^"\n]*"', re.IGNORECASE)
 # In "data\new.csv" TOML has read a line break. No real path holds one.
 _SLASHES = str.maketrans({"\\": "/", "\b": "/b", "\t": "/t", "\n": "/n", "\f": "/f", "\r": "/r"})
 _HINTS = {
@@ -32,6 +31,8 @@ _HINTS = {
     r"[=\[,]\s*(?!true|false|inf|nan)[A-Za-z][^=]*$": "Put text in quotes.",
     r"^[^=]*:": "Write key = value.",
 }
+# What a run file has in place of the calls that Python's messages advise.
+_CALLS = {"fix_parameters": "[fixed]", "set_log_prior": "[priors]", "set_occasions": "[occasions]"}
 _WORDS = {
     str: "text in quotes",
     float: "a number",
@@ -57,7 +58,7 @@ class Table:
         """The keys that are given, each checked against its kind. Any other key is refused.
 
         A kind is one of ``_WORDS``, ``Path``, ``Table``, ``list[Table]``, ``dict[str, kind]``,
-        ``Any``, or a union of them. One item may stand for a list of it.
+        or a union of them. One item may stand for a list of it.
         """
         given: dict[str, Any] = {}
         for typed, value in self.values.items():
@@ -67,6 +68,8 @@ class Table:
             if key in given:
                 raise self.error(f"{key} is given twice. Keep one.")
             given[key] = self._checked(key, value, kinds[key])
+        if given.get("seed", 0) < 0:
+            raise self.error("A seed cannot be negative.", "seed")
         for key in (key for key in required if key not in given):
             raise self.error(f"The key {key} is missing.")
         return given
@@ -97,7 +100,8 @@ class Table:
         except RunFileError:
             raise
         except ValueError as error:
-            raise self.error(str(error), key) from error
+            message = re.sub("|".join(_CALLS), lambda call: _CALLS[call[0]], str(error))
+            raise self.error(message, key) from error
 
     def _below(self, key: str) -> str:
         key = key if re.fullmatch(r"[\w-]+", key) else f'"{key}"'
@@ -126,21 +130,22 @@ class Table:
             if not isinstance(value, dict):
                 return None
             table = Table(value, self.source, self._below(key))
-            return table if kind is Table else table._by_name(inner[1])
+            return table if kind is Table else table.by_name(inner[1])
         if kind is Path:
             return self._path(key, value) if isinstance(value, str) else None
         if kind in (int, float) and type(value) in (int, float):
-            if math.isnan(value) or (kind is int and not float(value).is_integer()):
-                return None
-            return kind(value)
-        return value if kind is Any or type(value) is kind else None
+            if type(value) is int:
+                return kind(value) if abs(value) < 2**63 else None  # TOML's own range
+            is_valid = value.is_integer() and abs(value) < 2**63 if kind is int else value == value
+            return kind(value) if is_valid else None
+        return value if type(value) is kind else None
 
-    def _by_name(self, kind: Any) -> dict[str, Any]:
+    def by_name(self, kind: Any) -> dict[str, Any]:
         """Entries under users' names. TOML reads an unquoted ``central.size`` as two tables."""
         entries: dict[str, Any] = {}
         for name, value in self.values.items():
             if isinstance(value, dict) and kind is not Table:
-                below = Table(value, self.source, self._below(name))._by_name(kind)
+                below = Table(value, self.source, self._below(name)).by_name(kind)
                 own = {f"{name}.{rest}": item for rest, item in below.items()}
             else:
                 own = {name.strip(): self._checked(name, value, kind)}
