@@ -1,5 +1,6 @@
 """A model's compartments and the flows between them."""
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from chi_pk.plots.style import BLUE, COLOURS, VERMILION, Figure, escape, translu
 
 MAX_STATES = 40
 # In pixels, with y pointing down.
-BOX, CELL, REACH = np.array([190.0, 50.0]), np.array([560.0, 125.0]), 75.0
+BOX, REACH = np.array([190.0, 50.0]), 75.0
 LABEL_WIDTH, LABEL_LINES = 30, 3  # characters, and lines
 _DARK, _GREY = "#333333", COLOURS[-1]
 
@@ -45,13 +46,13 @@ def diagram_figure(model: Any, dosed: Sequence[str] | None = None) -> Figure:
     outputs = dict(zip(model.outputs(), map(model._key, model._outputs), strict=True))
     for name in states:
         sheet.box(name, [label for label, key in outputs.items() if name in behind.get(key, ())])
-    pairs = {flow[:2] for flow in flows}
+    pairs = {flow[:2]: flow for flow in flows}
     for name in dosed:
         modifiers = description.states[name].modifiers.items()
         lines = ["Dose", *(f"{kind}: {text_of(tree, description)}" for kind, tree in modifiers)]
         sheet.dose(name, lines, is_beside_inflow=(None, name) in pairs)
     for flow in flows:
-        middle = sheet.flow(flow, is_two_way=(flow.target, flow.source) in pairs)
+        middle = sheet.flow(flow, pairs.get((flow.target, flow.source)))
         # The partner in a reaction has its own arrow, with the same rate.
         partners = {f.source for f in flows if f.rate == flow.rate}
         for driver in sorted(flow.drivers - partners - {flow.target}):
@@ -63,16 +64,25 @@ def _places(states: list[str], dosed: list[str], flows: list[Flow]) -> dict[str,
     """Rows by the distance from the dose. States that no flow reaches start further down."""
     links = [(flow.source, flow.target) for flow in flows if flow.source and flow.target]
     targets = {target for _, target in links}
-    places: dict[str, Array] = {}
-    depth = 0
+    rows: list[list[str]] = []
+    placed: set[str] = set()
     for root in [*dosed, *sorted(states, key=targets.__contains__)]:
-        row = [] if root in places else [root]
+        row = [] if root in placed else [root]
         while row:
-            for i, name in enumerate(row):
-                places[name] = CELL * [i - (len(row) - 1) / 2, depth]
+            rows.append(row)
+            placed.update(row)
             near = (b for name in row for link in links for a, b in (link, link[::-1]) if a == name)
-            row, depth = [name for name in dict.fromkeys(near) if name not in places], depth + 1
-    return places
+            row = [name for name in dict.fromkeys(near) if name not in placed]
+    # Arrows from and to the outside need room between neighbours.
+    ends = {flow[:2] for flow in flows} | {(None, name) for name in dosed}
+    neighbours = [pair for row in rows for pair in itertools.pairwise(row)]
+    is_crowded = any({(a, None), (None, b), (a, b), (b, a)} & ends for a, b in neighbours)
+    cell = np.array([600 if is_crowded else 300, 165 if neighbours else 130])
+    return {
+        name: cell * [i - (len(row) - 1) / 2, depth]
+        for depth, row in enumerate(rows)
+        for i, name in enumerate(row)
+    }
 
 
 class _Sheet:
@@ -92,7 +102,7 @@ class _Sheet:
         lines = [f"<b>{escape(_cut(short(name), 34))}</b>"]
         if others := [short(output) for output in outputs if output != name]:
             lines.append(escape(_cut(", ".join(others), 34)))
-        size = 14 if max(len(short(name)), len(", ".join(others))) < 22 else 10
+        size = 14 if max(len(short(name)), len(", ".join(others))) < 22 else 11
         self._text(self._places[name], "<br>".join(lines), escape(name), font_size=size)
 
     def dose(self, name: str, lines: list[str], is_beside_inflow: bool) -> None:
@@ -102,37 +112,37 @@ class _Sheet:
         text = "<br>".join(escape(_cut(line, LABEL_WIDTH)) for line in lines)
         self._text(tail, text, escape("; ".join(lines)), xanchor="right", font_color=VERMILION)
 
-    def flow(self, flow: Flow, is_two_way: bool) -> Array:
-        """Draw an arrow with its label, and give its middle."""
-        if flow.source and flow.target:
-            tail, head = self._places[flow.source], self._places[flow.target]
-            if tail[1] == head[1]:
-                step = np.sign(head[0] - tail[0])
-                edge, aside = np.array([step * BOX[0] / 2, 0]), np.array([0, 20 * step])
-                anchors = {"yanchor": "top" if step > 0 else "bottom"}
-            else:
-                step = np.sign(head[1] - tail[1])
-                edge = np.array([np.sign(head[0] - tail[0]) * 55, step * BOX[1] / 2])
-                aside = np.array([22 * step * is_two_way, 0])
-                anchors = {"xanchor": "left" if step > 0 else "right"}
-            tail, head = tail + edge + aside, head - edge + aside
-            spot = 0.5 * (tail + head)
-            if tail[1] != head[1]:
-                # A slanting pair has one label above and one below.
-                slant = np.sign((head - tail).prod())
-                spot += [step * (5 + 25 * abs(slant)), -6 * step * slant]
-        elif flow.source:
-            tail = self._places[flow.source] + [BOX[0] / 2, 0]
-            spot = head = tail + np.array([REACH, 0])
-            anchors = {"xanchor": "left"}
+    def flow(self, flow: Flow, back: Flow | None) -> Array:
+        """Draw an arrow with its label, and give its middle. ``back`` runs the other way."""
+        text, hover = _wrapped(flow.label), escape(flow.rate)
+        if not flow.target:
+            tail = self._places[str(flow.source)] + [BOX[0] / 2, 0]
+            head = tail + np.array([REACH, 0])
+            self._text(head, text, hover, xanchor="left")
+        elif not flow.source:
+            head = self._places[flow.target] - [BOX[0] / 2, 0]
+            tail = head - [REACH, 0]
+            self._text(tail, text, hover, xanchor="right")
         else:
-            head = self._places[str(flow.target)] - [BOX[0] / 2, 0]
-            spot = tail = head - [REACH, 0]
-            anchors = {"xanchor": "right"}
+            tail, head = self._places[flow.source], self._places[flow.target]
+            right, down = np.sign(head - tail)
+            edge = np.array([55 * right, down * BOX[1] / 2] if down else [right * BOX[0] / 2, 0])
+            aside = np.array([14 * down * bool(back), 0] if down else [0, 20 * right])
+            middle = (tail + head) / 2
+            tail, head = tail + edge + aside, head - edge + aside
+            if not down:
+                self._text(middle + aside, text, hover, yanchor="top" if right > 0 else "bottom")
+            elif down > 0 or not back:
+                # Between slanting arrows there is no room, so labels stand on the outer side.
+                side = np.sign(middle[0]) or (1 if back or down > 0 else -1)
+                if back:
+                    text = f"↓ {text}<br>↑ {_wrapped(back.label)}"
+                    hover = f"↓ {hover}<br>↑ {escape(back.rate)}"
+                spot = middle + np.array([side * (6 + 16 * bool(back) + 18 * abs(right)), 0])
+                anchor = "left" if side > 0 else "right"
+                self._text(spot, text, hover, xanchor=anchor, align=anchor)
         self._arrow(tail, head, _DARK)
-        lines = textwrap.wrap(flow.label, LABEL_WIDTH, max_lines=LABEL_LINES, placeholder=" …")
-        self._text(spot, "<br>".join(map(escape, lines)), escape(flow.rate), **anchors)
-        return 0.5 * (tail + head)
+        return (tail + head) / 2
 
     def influence(self, name: str, end: Array) -> None:
         centre = self._places[name]
@@ -147,7 +157,7 @@ class _Sheet:
         self._traces.append({"x": x, "y": y, "mode": "lines+markers", "hoverinfo": "skip", **look})
 
     def figure(self) -> Figure:
-        centres, margin = np.array(list(self._places.values())), np.array([400, 70])
+        centres, margin = np.array(list(self._places.values())), np.array([390, 60])
         low, high = centres.min(axis=0) - margin, centres.max(axis=0) + margin
         layout = {
             "width": high[0] - low[0],
@@ -178,6 +188,11 @@ class _Sheet:
     def _text(self, spot: Array, text: str, hover: str, **look: Any) -> None:
         place = {"x": spot[0], "y": spot[1], "showarrow": False}
         self._notes.append({"text": text, "hovertext": hover, **place, **look})
+
+
+def _wrapped(label: str) -> str:
+    lines = textwrap.wrap(label, LABEL_WIDTH, max_lines=LABEL_LINES, placeholder=" …")
+    return "<br>".join(map(escape, lines))
 
 
 def _cut(text: str, width: int) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from chi_pk.data.subjects import id_text
 from chi_pk.plots.panels import Trace, grid
 from chi_pk.plots.points import axis, checked, cloud, line, smoother
-from chi_pk.plots.style import BLUE, COLOURS, Figure, escape, translucent
+from chi_pk.plots.style import BLUE, COLOURS, INK, Figure, escape, translucent
 
 MAX_EFFECTS, MAX_PANELS = 8, 36
 MAX_LEVELS = 4  # Numbers with no more distinct values than this are categories.
@@ -66,7 +66,8 @@ def forest_figure(effects: pd.DataFrame) -> Figure:
     for row in table.itertuples():
         change = f"{row.covariate} {row.value:.4g} against {row.reference:.4g}"
         labels.append(f"<b>{escape(row.parameter)}</b>, {escape(change)}")
-        interval = f" ({row.lower:.3g} to {row.upper:.3g})" if row.upper > row.lower else ""
+        is_uncertain = row.upper - row.lower > 1e-9 * abs(row.ratio)
+        interval = f" ({row.lower:.3g} to {row.upper:.3g})" if is_uncertain else ""
         texts.append(
             f"{row.ratio:.3g}{interval}" if np.isfinite(row.ratio) else "0 at the reference"
         )
@@ -96,7 +97,7 @@ def forest_figure(effects: pd.DataFrame) -> Figure:
         "yaxis2": {"ticktext": texts, "overlaying": "y", "side": "right", **y_axis},
         "shapes": [
             {"type": "rect", "x0": USUAL_RANGE[0], "x1": USUAL_RANGE[1], **shade, **span},
-            {"type": "line", "x0": 1, "x1": 1, "line_width": 1, **span},
+            {"type": "line", "x0": 1, "x1": 1, "line": {"width": 1, "color": INK}, **span},
         ],
     }
     return Figure([bars, dots | {"yaxis": "y2", "hoverinfo": "x"}], layout)
@@ -115,7 +116,7 @@ def _effects(etas: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str], str]:
 def _against(rows: pd.DataFrame, x: str, y: str) -> list[Trace]:
     zero = line([rows[x].min(), rows[x].max()], [0, 0])
     # Through a handful of subjects, a smoother would follow noise.
-    return [*cloud(rows, x, y, "Subject"), zero, *(smoother(rows, x, y) if len(rows) >= 20 else [])]
+    return [*cloud(rows, x, y, None), zero, *(smoother(rows, x, y) if len(rows) >= 20 else [])]
 
 
 def _correlation(rows: pd.DataFrame, x: str, y: str) -> str:

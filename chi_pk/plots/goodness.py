@@ -20,6 +20,7 @@ from chi_pk.plots.points import (
 from chi_pk.plots.style import BLUE, COLOURS, Figure
 
 MAX_PANELS = 24
+MAX_LOST = 0.01  # the share of censored values that a smoother may leave out
 PREDICTIONS = {"PRED": "Population prediction", "IPRED": "Individual prediction"}
 _GREY = COLOURS[-1]
 
@@ -28,19 +29,19 @@ def prediction_figure(table: pd.DataFrame, log: bool | None = None) -> Figure:
     """``DV`` against ``PRED`` and ``IPRED`` for each output, with the line of identity.
 
     ``log`` sets the axes' scale. By default it is the log if all values are positive, and span
-    more than a factor of 100. The smoother leaves censored values out.
+    more than a factor of 100. An output with over 1% of censored values has no smoother.
     """
     table = checked(table, "DV", *PREDICTIONS)
     titles, panels, axes, note = [], [], [], thinning_note(table)
     for name, rows in by_output(table):
         values = rows[["DV", *PREDICTIONS]].to_numpy()
-        is_log = suits_log(values) if log is None else log
+        is_log = suits_log(rows["DV"]) and np.nanmin(values) > 0 if log is None else log
         if is_log and (values <= 0).any():
             note += f" Values of {name} that are not positive are left out."
         shown = values[values > 0] if is_log else values
         ends = [np.nanmin(shown), np.nanmax(shown)]
         for column, title in PREDICTIONS.items():
-            trend = smoother(rows[rows["CENS"] == 0], column, "DV", (is_log, is_log))
+            trend = _trend(rows, rows[rows["CENS"] == 0], column, "DV", (is_log, is_log))
             panels.append([*cloud(rows, column, "DV"), line(ends, ends, "Identity"), *trend])
             axes.append((axis(f"{title}, {column}", is_log), axis(f"Observed {name}", is_log)))
             titles.append("")
@@ -70,13 +71,17 @@ def residual_figure(
             is_log = x in PREDICTIONS and suits_log(own[x])
             ends, reach = [own[x].min(), own[x].max()], 1.08 * max(own[y].abs().max(), 3)
             limits = [line(ends, [z, z], color=_GREY, dash="dot") for z in (-1.96, 1.96)]
-            trend = smoother(own, x, y, (is_log, False))
-            panels.append([*cloud(own, x, y, "Observation"), line(ends, [0, 0]), *limits, *trend])
+            points = cloud(own, x, y, "Measured", "Censored")
+            trend = _trend(rows, own, x, y, (is_log, False))
+            panels.append([*points, line(ends, [0, 0]), *limits, *trend])
             axes.append((axis(names.get(x, x), is_log), axis(y, range=[-reach, reach])))
             titles.append(name if len(outputs) > 1 else "")
+    note = thinning_note(table)
+    if table["CENS"].any():
+        note += " CWRES and IWRES leave censored values out, which biases them. NPDE does not."
     if not panels:
         raise ValueError("The table has no CWRES, NPDE or IWRES. Give that of Fit.inspect().")
-    return grid(titles, panels, 3, "", "", thinning_note(table), 220, axes)
+    return grid(titles, panels, 3, "", "", note.strip(), 220, axes)
 
 
 def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "IWRES")) -> Figure:
@@ -105,7 +110,7 @@ def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "I
                 [
                     band(normal[kept], next(ends), next(ends), 0.18, "95% band", _GREY),
                     line(normal[[0, -1]], normal[[0, -1]], "Standard normal"),
-                    *cloud(points, "normal_", column, None),
+                    *cloud(points, "normal_", column, None, "Censored"),
                 ]
             )
             moments = f"Mean {own[column].mean():.2f}, SD {own[column].std():.2f}"
@@ -132,6 +137,14 @@ def convergence_figure(iterations: pd.DataFrame) -> Figure:
             zeroline=False, **({"type": "log", "nticks": 6} if title == "Gradient" else {})
         )
     return figure
+
+
+def _trend(
+    rows: pd.DataFrame, known: pd.DataFrame, x: str, y: str, log: tuple[bool, bool]
+) -> list[Trace]:
+    """Through what censoring leaves of the rows, even a right model would show a trend."""
+    n_lost = np.count_nonzero(rows["CENS"]) - np.count_nonzero(known["CENS"])
+    return smoother(known, x, y, log) if n_lost <= MAX_LOST * len(rows) else []
 
 
 def _doses_repeat(table: pd.DataFrame) -> bool:

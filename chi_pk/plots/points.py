@@ -12,7 +12,7 @@ from chi_pk.plots.panels import Axis, Trace
 from chi_pk.plots.style import BLUE, COLOURS, INK, VERMILION, escape
 
 MAX_POINTS, EXTREMES = 2000, 50  # in one panel
-SPAN, KNOTS = 0.6, 40
+SPAN, KNOTS = 2 / 3, 40
 LOG_RATIO = 100  # Positive values that span this factor get a log axis.
 CENSORED = {
     1: ("Below this limit", "triangle-down-open"),
@@ -58,8 +58,10 @@ def suits_log(values: Any) -> bool:
     return bool(np.nanmin(values) > 0 and np.nanmax(values) > LOG_RATIO * np.nanmin(values))
 
 
-def cloud(rows: pd.DataFrame, x: str, y: str, name: str | None = "Measured") -> list[Trace]:
-    """Points that name their subject on hover. Censored ones are open triangles."""
+def cloud(
+    rows: pd.DataFrame, x: str, y: str, name: str | None = "Measured", censored: str = ""
+) -> list[Trace]:
+    """Points that name their subject on hover. Censored ones are open triangles, under their own name."""
     rows = rows[np.isfinite(rows[x]) & np.isfinite(rows[y])]
     if len(rows) > MAX_POINTS:
         rows = rows.iloc[thinned(rows[y].to_numpy(), rows[x].to_numpy())]
@@ -76,7 +78,7 @@ def cloud(rows: pd.DataFrame, x: str, y: str, name: str | None = "Measured") -> 
                 "mode": "markers",
                 "marker": {"symbol": symbol, "opacity": 0.8 if side else opacity, **look},
                 "hovertemplate": "Subject %{text}<br>%{x:.4g}, %{y:.4g}<extra></extra>",
-                "name": label,
+                "name": censored if side and censored else label,
             }
         )
     return traces
@@ -97,11 +99,11 @@ def thinning_note(table: pd.DataFrame) -> str:
 
 
 def smoothed(x: Array, y: Array) -> tuple[Array, Array]:
-    """Local linear regression with tricube weights. With few distinct x, the mean at each."""
+    """Local linear regression with tricube weights. With a few x that each repeat, their means."""
     knots, places = np.unique(x, return_inverse=True)
     counts = np.bincount(places)
     means = np.bincount(places, y) / counts
-    if len(knots) <= 12 and len(x) >= 4 * len(knots):
+    if len(knots) <= 12 and counts.min() >= 10:
         return knots, means
     # The far ends rest on too few points.
     at = np.unique(np.quantile(x, np.linspace(0.01, 0.99, KNOTS)))

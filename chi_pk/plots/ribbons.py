@@ -68,7 +68,7 @@ def ribbon_figure(
         traces += [{"x": [times.min(), times.max()], "y": [end, end], **line} for end in ends]
     height = PANEL_HEIGHT if len(panels) > 4 else 300
     figure = grid(titles, panels, 4, x_title, y_title or str(variable), note, height)
-    return figure.update_yaxes(matches="y")
+    return figure.update_yaxes(matches="y").update_layout(yaxis_matches=None)
 
 
 def predictive_figure(generated: xr.Dataset, bins: int = 10, x_title: str = "Time") -> Figure:

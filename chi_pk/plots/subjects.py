@@ -48,7 +48,7 @@ def data_figure(table: pd.DataFrame, x: str = "TIME", x_title: str = "Time") -> 
             panels.append(_profiles(rows, x))
             axes.append((axis(x_title), axis(name)))
             if kind == "continuous" and positive["DV"].max() > 10 * positive["DV"].min():
-                titles.append(name)
+                titles.append("Linear scale")
                 panels.append(_profiles(positive, x))
                 axes.append((axis(x_title), axis(name, log=True)))
                 n_hidden = len(rows) - len(positive)
@@ -96,7 +96,8 @@ def subject_figure(
             rows = other[other["ID"] == label].drop(columns="INITIAL", errors="ignore")
             traces += _curves(rows, f", {name}", color=_OTHER_COLOURS[i % len(_OTHER_COLOURS)])
         for points in cloud(observations[observations["ID"] == label], "TIME", "DV"):
-            traces.append(points | {"marker": points["marker"] | {"color": INK, "size": 5}})
+            look = {"color": INK, "size": 5 if points["name"] == "Measured" else 8}
+            traces.append(points | {"marker": points["marker"] | look})
         if given is not None:
             traces += _dose_marks(given[given["ID"] == label], low)
         panels.append(traces)
@@ -105,7 +106,8 @@ def subject_figure(
     scale: dict[str, Any] = {"range": [low, high]}
     if log:
         scale = {"type": "log", "dtick": 1, "range": np.log10([low, high])}
-    return figure.update_yaxes(matches="y", zeroline=False, **scale)
+    figure.update_yaxes(matches="y", zeroline=False, **scale)
+    return figure.update_layout(yaxis_matches=None)
 
 
 def _curves(rows: pd.DataFrame, suffix: str = "", **changes: Any) -> list[Trace]:
@@ -134,7 +136,7 @@ def _profiles(rows: pd.DataFrame, x: str) -> list[Trace]:
     lines = line(np.insert(times, breaks, np.nan), np.insert(values, breaks, np.nan), color=hue)
     if len(rows) > MAX_POINTS:  # Lines do not show a subject's only sample, or censoring.
         rows = rows[(rows["CENS"] != 0) | (np.bincount(subjects)[subjects] == 1)]
-    return [lines, *cloud(rows, x, "DV")]
+    return [lines, *cloud(rows, x, "DV", None)]
 
 
 def _shares(rows: pd.DataFrame, x: str) -> list[Trace]:

@@ -118,7 +118,7 @@ class FitFigures:
         return plots.diagram_figure(model, self._tables.dosed_states)
 
     def vpc(self, **options: Any) -> Figure:
-        return self._fit.vpc(**{"seed": self._seed, **options}).figure
+        return self._tables.with_units(self._fit.vpc(**{"seed": self._seed, **options}).figure)
 
     @cached_property
     def effects(self) -> pd.DataFrame:

@@ -77,7 +77,9 @@ def fit_report(
     if set(tables.kinds) != {"event"}:
         parts += [("Residuals", drawn("residuals")), ("", drawn("qq"))]
     if vpc is not False:
-        parts.append(("VPC", drawn("vpc", None if vpc is True else lambda: vpc.figure)))
+        parts.append(
+            ("VPC", drawn("vpc", None if vpc is True else lambda: tables.with_units(vpc.figure)))
+        )
     if not figures.effects.empty:
         parts.append(("Random effects", drawn("etas")))
         parts += [] if tables.covariates.empty else [("", drawn("covariates"))]

@@ -63,7 +63,7 @@ def posterior_report(
             "The study is repeated with new subjects under each draw. Where the model is adequate, "
             "the data's lines stay in the bands, which hold 90% of these replicates."
         )
-        return Section("", text, figure=plots.predictive_figure(replicates, 10, tables.time_title))
+        return Section("", text, figure=tables.with_units(plots.predictive_figure(replicates)))
 
     def forest() -> Section:
         draws = Posterior(problem, thin).theta

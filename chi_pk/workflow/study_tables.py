@@ -15,7 +15,7 @@ from chi_pk.data.subjects import id_text
 from chi_pk.library.notation import short, unit_of
 from chi_pk.models import error
 from chi_pk.plots import subject_figure
-from chi_pk.plots.style import Figure
+from chi_pk.plots.style import Figure, escape
 from chi_pk.symbolic.equations import suggestion
 from chi_pk.symbolic.expressions import TIME
 from chi_pk.workflow.binding import Binding
@@ -85,6 +85,14 @@ class StudyTables:
         labels = pd.Index(self.binding.trial.samples.labels, dtype=object)
         codes = labels.get_indexer(table["DVID"].astype(object))
         return table.assign(DVID=pd.Categorical.from_codes(codes, self.titles))
+
+    def with_units(self, figure: Figure) -> Figure:
+        """A copy of a figure whose axes are named as the outputs, with the titles instead."""
+        pairs = zip(["Time", *self.outputs], [self.time_title, *self.titles], strict=True)
+        titles, figure = {escape(name): escape(title) for name, title in pairs}, Figure(figure)
+        for axis in (*figure.select_xaxes(), *figure.select_yaxes()):
+            axis.title.text = titles.get(axis.title.text, axis.title.text)
+        return figure
 
     def title_of(self, output: str | None) -> str:
         """That of an output whose curve can be drawn through its data; by default, the first."""
@@ -184,7 +192,7 @@ class StudyTables:
                 "Subjects": f"{len(counts):,}",
                 "Observations": f"{len(own):,}",
                 "Censored": f"{np.count_nonzero(own.get('CENS', 0)):,}",
-                "For each subject": _span(counts),
+                "Per subject": _span(counts),
                 self.time_title: _span(own["TIME"]),
                 "Values": _span(own["DV"]),
             }
