@@ -21,6 +21,9 @@ DEFAULT_REL_TOL = 4e-9  # for each step, which keeps results within 1e-6
 # The exact stepper's matrices hold states² × (1 + sensitivities) entries. Beyond this many,
 # "auto" integrates instead.
 _LARGEST_EXACT = 100_000
+# With at most this many states and sensitivities, a kernel for a whole gradient is compiled for
+# that count alone, which saves a quarter of its time.
+_LARGEST_UNROLLED = 8
 _MOST_FORWARD = 8  # parameters; beyond this many, reverse mode is cheaper
 
 
@@ -227,10 +230,17 @@ class KernelSimulator:
         reverse = (
             self.prefers_reverse and not wrt and (stepper == "explicit" or not system.n_states)
         )
-        variant = Variant(
-            self._outputs, stepper, bool(wrt), self._has_steady_state, reverse, self._settings.lanes
-        )
         indices = self._free[list(wrt or ())]
+        is_tiny = 0 < system.n_states * (1 + len(indices)) <= _LARGEST_UNROLLED
+        variant = Variant(
+            self._outputs,
+            stepper,
+            bool(wrt),
+            self._has_steady_state,
+            reverse,
+            len(indices) if is_tiny and len(indices) == len(self._free) else 0,
+            self._settings.lanes,
+        )
         route = _Route(variant, kernel(system, variant), indices, indices.ctypes.data, Pace())
         return self._routes.setdefault(wrt, route)
 

@@ -24,6 +24,7 @@ class Variant(NamedTuple):
     sensitivities: bool
     steady_state: bool
     reverse: bool = False  # can give gradients by reverse mode
+    n_directions: int = 0  # the only number of sensitivities that it serves; 0 for any
     lanes: int = 0  # 0: as many as the processor's vectors hold
 
 
@@ -46,6 +47,7 @@ class _Source:
             "N_SWITCHES": len(system.switches),
             "N_EVENTS": len(system.triggers),
             "SENSITIVITIES": variant.sensitivities,
+            "FIXED_DIRECTIONS": variant.n_directions,
             "REVERSE": variant.reverse,
             "READS_TIME": system.reads_time,
             "HAS_ROOTS": False,

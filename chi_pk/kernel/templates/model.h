@@ -19,9 +19,16 @@ struct model {
   mask active;
 };
 
+#if FIXED_DIRECTIONS
+#define N_DIRECTIONS(m) FIXED_DIRECTIONS
+#define LAYERS_FROM(first, m, d) \
+  _Pragma("GCC unroll 8") for (i64 d = first; d <= FIXED_DIRECTIONS; d++)
+#else
 #define N_DIRECTIONS(m) (SENSITIVITIES ? (m)->n_wrt : 0)
-#define EACH_DIRECTION(m, d) for (i64 d = 1; d <= N_DIRECTIONS(m); d++)
-#define EACH_LAYER(m, d) for (i64 d = 0; d <= N_DIRECTIONS(m); d++) /* values too */
+#define LAYERS_FROM(first, m, d) for (i64 d = first; d <= N_DIRECTIONS(m); d++)
+#endif
+#define EACH_DIRECTION(m, d) LAYERS_FROM(1, m, d)
+#define EACH_LAYER(m, d) LAYERS_FROM(0, m, d) /* values too */
 #define EACH_STATE(i)     \
   _Pragma("GCC unroll 4") \
   for (int i = 0; i < N; i++)

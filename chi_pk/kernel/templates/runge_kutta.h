@@ -8,7 +8,7 @@ static const double FLOORS[] = {1e-4, 1e-16, 1e-100};
 #define SENSITIVITY_SLACK 30
 
 /* A small model's whole step fits in the registers, if nothing is called. */
-#if EXPLICIT && !SENSITIVITIES && N <= 8
+#if EXPLICIT && (FIXED_DIRECTIONS || (!SENSITIVITIES && N <= 8))
 #define IN_REGISTERS INLINE
 #define EACH_OF(j, n)     \
   _Pragma("GCC unroll 8") \
