@@ -12,6 +12,8 @@ from chi_pk.workflow.cli_shared import (
     SEED,
     Commands,
     Status,
+    connected,
+    scheduler_option,
     seed_option,
 )
 from chi_pk.workflow.examples import examples, write_example
