@@ -68,6 +68,8 @@ def residual_figure(
         for y, x in pairs:
             if y not in rows or x not in rows or not len(own := rows.dropna(subset=[x, y])):
                 continue
+            for column in (c for c in (x, y) if not pd.api.types.is_numeric_dtype(own[c])):
+                raise ValueError(f"The column {column!r} must hold numbers.")
             is_log = x in PREDICTIONS and suits_log(own[x])
             ends, reach = [own[x].min(), own[x].max()], 1.08 * max(own[y].abs().max(), 3)
             limits = [line(ends, [z, z], color=_GREY, dash="dot") for z in (-1.96, 1.96)]
@@ -91,7 +93,7 @@ def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "I
     """
     from scipy.special import betaincinv, ndtri
 
-    table = checked(table)
+    table, columns = checked(table), [columns] if isinstance(columns, str) else columns
     titles, panels, axes, outputs = [], [], [], list(by_output(table))
     for name, rows in outputs:
         for column in columns:

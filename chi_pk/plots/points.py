@@ -61,7 +61,7 @@ def suits_log(values: Any) -> bool:
 def cloud(
     rows: pd.DataFrame, x: str, y: str, name: str | None = "Measured", censored: str = ""
 ) -> list[Trace]:
-    """Points that name their subject on hover. Censored ones are open triangles, under their own name."""
+    """Points that name their subject on hover. Censored ones are open triangles."""
     rows = rows[np.isfinite(rows[x]) & np.isfinite(rows[y])]
     if len(rows) > MAX_POINTS:
         rows = rows.iloc[thinned(rows[y].to_numpy(), rows[x].to_numpy())]

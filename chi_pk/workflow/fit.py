@@ -419,7 +419,8 @@ class Fit:
         """A Plotly figure. ``units`` are by output or ``"TIME"``, and the rest go to the figure.
 
         ``kind`` is ``"data"``, ``"predictions"``, ``"residuals"``, ``"qq"``, ``"subjects"``,
-        ``"etas"``, ``"covariates"``, ``"forest"``, ``"convergence"``, ``"diagram"`` or ``"vpc"``.
+        ``"etas"``, ``"eta_qq"``, ``"covariates"``, ``"forest"``, ``"convergence"``, ``"diagram"``
+        or ``"vpc"``.
         """
         from chi_pk.workflow.fit_figures import plot
 

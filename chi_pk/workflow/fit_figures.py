@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from chi_pk.workflow.fit import Fit
 
 KINDS = (
-    *("data", "predictions", "residuals", "qq", "subjects", "etas", "covariates", "forest"),
-    *("convergence", "diagram", "vpc"),
+    *("data", "predictions", "residuals", "qq", "subjects", "etas", "eta_qq", "covariates"),
+    *("forest", "convergence", "diagram", "vpc"),
 )
 
 
@@ -91,6 +91,17 @@ class FitFigures:
     def etas(self) -> Figure:
         return plots.eta_figure(self.effects)
 
+    def eta_qq(self) -> Figure:
+        omega = self._fit.omega
+        standard = {
+            f"η {n} / ω": own / np.sqrt(omega.loc[n, n])
+            for n, own in self.effects.items()
+            if n in omega
+        }
+        if not standard:
+            raise ValueError("There are no normal random effects to draw.")
+        return plots.qq_figure(pd.DataFrame(standard).reset_index(), list(standard))
+
     def covariates(self, names: Any = None) -> Figure:
         covariates = self._tables.covariates
         if names is not None:
@@ -124,7 +135,9 @@ class FitFigures:
     def effects(self) -> pd.DataFrame:
         """The η that vary, of the subjects with observations."""
         etas = self._fit.etas[self._fit._binding.subjects.counts > 0]
-        return etas.loc[:, etas.std() > 1e-8]
+        # Under a variance of zero, what is left of an effect is the search's noise.
+        is_gone = self._fit.shrinkage.reindex(etas.columns) > 99.9
+        return etas.loc[:, (etas.std() > 1e-8) & ~is_gone]
 
     @cached_property
     def iterations(self) -> pd.DataFrame:

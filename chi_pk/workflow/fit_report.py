@@ -33,6 +33,7 @@ _TEXTS = {
     "qq": "Residuals that are standard normal follow the line.",
     "etas": "Each subject's random effects, on the scale of omega. A slope between two that are "
     "modelled as independent suggests a correlation.",
+    "eta_qq": "Normal random effects follow the line. Shrinkage flattens their slope.",
     "covariates": "Random effects against each subject's first value of the covariates. A trend "
     "suggests an effect that the model lacks.",
     "networks": "Each network along its first input, over the range that the data cover, with a "
@@ -82,6 +83,7 @@ def fit_report(
         )
     if not figures.effects.empty:
         parts.append(("Random effects", drawn("etas")))
+        parts += [("", drawn("eta_qq"))] if set(figures.effects) & set(fit.omega) else []
         parts += [] if tables.covariates.empty else [("", drawn("covariates"))]
     if has_covariates(fit._binding):
         parts.append(("Covariate effects", lambda: _forest(fit, seed)))
@@ -102,7 +104,7 @@ def _findings(fit: "Fit") -> Iterable[str]:
     elif not fit.converged:
         yield f"The fit did not converge. {fit._estimate.message}"
     yield from fit._precision.notes
-    if len(high := fit.shrinkage[lambda share: share > HIGH_SHRINKAGE]):
+    if len(high := fit.shrinkage[lambda share: share.between(HIGH_SHRINKAGE, 99.9)]):
         names = ", ".join(f"{name} ({share:.0f}%)" for name, share in high.items())
         yield f"Shrinkage is high for {names}. Figures of these random effects may mislead."
     if fit._precision.is_routine and HIGH_CONDITION < (number := fit.condition_number()) < np.inf:
@@ -190,8 +192,8 @@ def _iterations(figures: FitFigures) -> Section:
 def _settings(fit: "Fit") -> dict[str, Any]:
     settings = fit._task.settings
     rows = {"Method": settings.method, **settings.options}
-    if settings.max_iterations is not None:
-        rows["max_iterations"] = settings.max_iterations
+    limits = {"max_iterations": settings.max_iterations, "restarts": settings.restarts}
+    rows |= {name: value for name, value in limits.items() if value is not None}
     if settings.bounds:
         ends = {
             n: [None if e is None else float(e) for e in own] for n, own in settings.bounds.items()

@@ -126,6 +126,12 @@ def test_repeated_doses_are_marked_until_a_reset():
     assert list(named(fit.plot("subjects", ids=1), "Dose")[0].x) == [0, 5, 10]
 
 
+def test_residuals_go_against_any_column(covariate_fit):
+    (points,) = named(covariate_fit.plot("residuals", pairs=[("CWRES", "WT")]), "Measured")
+    np.testing.assert_array_equal(points.x, np.repeat(np.arange(50, 92, 2), 8))
+    np.testing.assert_array_equal(points.y, covariate_fit.inspect()["CWRES"])
+
+
 def test_covariate_effects_follow_their_formulas(covariate_fit):
     effects = covariate_fit.covariate_effects(n=4000).set_index(["parameter", "value"])
     assert len(effects) == 5
@@ -160,7 +166,7 @@ def test_other_methods_report_whole(method, tmp_path):
 )
 def test_discrete_data_report_whole(error, tmp_path):
     values = 2 * np.random.default_rng(0).integers(2, size=(12, 5))
-    rows = grid(values, np.arange(1.0, 6)).assign(DV=lambda rows: rows["DV"] * (rows["TIME"] > 1))
+    rows = grid(values).assign(EVID=lambda rows: 2 * (rows["TIME"] == 0))
     problem = problem_of(LINE, rows, {"slope": chi.LogNormalModel()}, error)
     problem.fix_parameters({"base": 0})
     fit = problem.fit("laplace", initial={"slope": 0.3}, max_iterations=0)
