@@ -40,6 +40,7 @@ _FIT = {
     "use_prior": bool,
     "max_iterations": int,
     "seed": int,
+    "restarts": int,
     "uncertainty": str,
 }
 _SAMPLE = {
@@ -130,9 +131,10 @@ class RunFile:
 
     def search_arguments(self) -> dict[str, Any]:
         """Those of ``Fit.search_covariates``."""
-        table = self.sections.get("covariate_search")
-        kinds = {"effects": dict[str, dict[str, NAMES]], "forward": float, "backward": float}
-        return table.read(["effects"], **kinds) if table else {}
+        if (table := self.sections.get("covariate_search")) is None:
+            return {}
+        given = table.read(["effects"], effects=dict[str, Table], forward=float, backward=float)
+        return given | {"effects": {n: own.by_name(NAMES) for n, own in given["effects"].items()}}
 
     def report_arguments(self) -> dict[str, Any]:
         """The report's ``title`` and ``units``."""

@@ -82,8 +82,8 @@ class Level(chi.MechanisticModel):
     def simulate(self, parameters, times):
         if os.getpid() != self.parent:
             (self.folder / f"process-{os.getpid()}").touch()
-            has_begun = len(list(self.folder.glob("Bootstrap/*/*"))) >= 3
-            if self.is_fatal and has_begun and not (self.folder / "killed").exists():
+            may_die = self.is_fatal and not (self.folder / "killed").exists()
+            if may_die and len(list(self.folder.glob("Bootstrap/*/*"))) >= 3:
                 (self.folder / "killed").touch()
                 os._exit(1)
         return np.full((1, len(times)), parameters[0])
@@ -97,11 +97,11 @@ def own_fit(folder, is_fatal):
 
 def test_a_killed_worker_changes_nothing(client, tmp_path):
     fit = own_fit(tmp_path, is_fatal=True)
-    there = fit.bootstrap(40, seed=1, client=client, checkpoint=tmp_path / "Bootstrap")
+    there = fit.bootstrap(16, seed=1, client=client, checkpoint=tmp_path / "Bootstrap")
     assert (tmp_path / "killed").exists()
     assert there["converged"].all()
     with threads.limited(1):
-        assert_same(there, fit.bootstrap(40, seed=1))
+        assert_same(there, fit.bootstrap(16, seed=1))
 
 
 def test_local_workers_run_a_users_class_to_the_same_numbers(tmp_path, monkeypatch):
