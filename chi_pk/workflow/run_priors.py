@@ -19,10 +19,14 @@ if TYPE_CHECKING:
 def set_priors(problem: "Problem", table: Table, texts: dict[str, str]) -> None:
     """Apply ``[priors]``. A key with ``*`` serves the parameters that no plain key names."""
     names = problem.get_parameter_names()
-    priors: dict[tuple[str, ...], Any] = {}
+    priors: dict[Any, Any] = {}
     taken: dict[str, str] = {}
+    networks = dict(problem._submodels.mechanistic._description.networks)
     for key in sorted(texts, key=lambda key: "*" in key):
         with table.blamed(key):
+            if key in networks:
+                priors[key] = distribution(texts[key])
+                continue
             own = _matches(key, names)
             if "*" in key:
                 own = [name for name in own if "*" in taken.get(name, "*")]
@@ -30,7 +34,8 @@ def set_priors(problem: "Problem", table: Table, texts: dict[str, str]) -> None:
                 raise ValueError(f'{name} has a prior from "{taken[name]}" too. Keep one.')
             taken |= dict.fromkeys(own, key)
             priors |= _by_names(problem, own, texts[key])
-    keys = with_weights(problem, priors)  # A network's penalty may stand for its weights' prior.
+    with table.blamed():
+        keys = with_weights(problem, priors)
     served = {name for key in keys for name in ((key,) if isinstance(key, str) else key)}
     if missing := [name for name in names if name not in served]:
         raise table.error(f"There is no prior for: {'; '.join(missing)}.")

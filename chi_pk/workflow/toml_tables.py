@@ -23,6 +23,7 @@ _QUOTED_PATH = re.compile(r'\b(file|extend)\s*=\s*"[^"\n]*"', re.IGNORECASE)
 # In "data\new.csv" TOML has read a line break. No real path holds one.
 _SLASHES = str.maketrans({"\\": "/", "\b": "/b", "\t": "/t", "\n": "/n", "\f": "/f", "\r": "/r"})
 _HINTS = {
+    r"^```": "Remove the lines of backticks.",
     r"=\s*(True|TRUE|False|FALSE)\b": "Write true and false in lower case.",
     r"[=\[,]\s*[-+]?(\.\d|\d+\.(?!\d))": "Write a digit on each side of a decimal point.",
     r"=\s*-?\d+,\d": "The decimal mark is a point.",

@@ -190,6 +190,10 @@ def test_a_networks_penalty_is_the_prior_of_its_weights(read):
     data = "[data.generate]\nsamples = { times = [1, 2] }\nvalues = { Sigma = 1 }"
     file = read(model=model, data=data, population="", priors="[priors]\nSigma = 'Exponential(1)'")
     assert file.problem.get_log_prior().n_parameters() == 3
+    priors = "[priors]\nSigma = 'Exponential(1)'\nnn = 'Normal(0, 2)'"
+    file = read(model=model.replace(", l2 = 2", ""), data=data, population="", priors=priors)
+    expected = stats.norm(0, 2).logpdf([1, 3]).sum() - 0.5
+    assert file.problem.get_log_prior()([1, 3, 0.5]) == pytest.approx(expected)
 
 
 def test_generated_data_follow_the_closed_form(read):
