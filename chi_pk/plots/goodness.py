@@ -57,7 +57,7 @@ def residual_figure(
     ``CWRES`` and ``NPDE`` against time and ``PRED``, and ``IWRES`` against time and ``IPRED``.
     Where doses repeat, the time after dose is added.
     """
-    table = checked(table, *(name for pair in pairs or [("TIME",)] for name in pair))
+    table = checked(table, *([name for pair in pairs for name in pair] if pairs else ["TIME"]))
     names = {"TIME": x_title, "TAD": f"Time after dose{x_title.removeprefix('Time')}"}
     if pairs is None:
         times = ["TIME", "TAD"] if _doses_repeat(table) else ["TIME"]
@@ -103,7 +103,7 @@ def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "I
             normal = ndtri((ranks - 0.375) / (n + 0.25))
             # Evenly along the axis, which keeps every point in the tails.
             kept = np.unique(
-                np.searchsorted(normal, np.linspace(*normal[[0, -1]], MAX_POINTS // 4))
+                np.searchsorted(normal, np.linspace(normal[0], normal[-1], MAX_POINTS // 4))
             )
             kept = ranks - 1 if n <= MAX_POINTS // 4 else np.minimum(kept, n - 1)
             points = own.sort_values(column).assign(normal_=normal).iloc[kept]

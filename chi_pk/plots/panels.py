@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from chi_pk.plots.style import BLUE, Figure, escape, translucent
 
 PANEL_HEIGHT, PANEL_GAP = 170, 70  # pixels
+NARROW_WIDTH = 650  # of the panels in a notebook or the manual, where a long legend wraps
 Trace = dict[str, Any]
 Axis = dict[str, Any]
 
@@ -68,10 +69,13 @@ def grid(
             continue
         if i + n_columns >= len(panels):
             figure.layout[f"xaxis{number}"].title = escape(x_title)
-        if i % n_columns == 0:
+        # A long title would run into those of the next rows.
+        if i % n_columns == 0 and (len(y_title) < 25 or i // n_columns == (n_rows - 1) // 2):
             figure.layout[f"yaxis{number}"].title = escape(y_title)
     figure.add_traces(traces).update_annotations(font_size=14).update_xaxes(zeroline=False)
-    top = 35 + 40 * any(trace["showlegend"] for trace in traces) + 30 * bool(note)
+    legend_width = sum(50 + 7 * len(str(trace["name"])) for trace in traces if trace["showlegend"])
+    legend_rows = min(math.ceil(legend_width / NARROW_WIDTH), 2)
+    top = 35 + 10 * bool(legend_rows) + 30 * legend_rows + 30 * bool(note)
     if note:
         figure.layout.title = {"text": escape(note), "font_size": 13, "x": 0.005, "y": 1}
         figure.layout.title.update(yanchor="top", pad_t=10)

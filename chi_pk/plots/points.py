@@ -12,7 +12,7 @@ from chi_pk.plots.panels import Axis, Trace
 from chi_pk.plots.style import BLUE, COLOURS, INK, VERMILION, escape
 
 MAX_POINTS, EXTREMES = 2000, 50  # in one panel
-SPAN, KNOTS = 2 / 3, 40
+SPAN, FEWEST_NEAR, KNOTS = 2 / 3, 60, 40
 LOG_RATIO = 100  # Positive values that span this factor get a log axis.
 CENSORED = {
     1: ("Below this limit", "triangle-down-open"),
@@ -107,11 +107,11 @@ def smoothed(x: Array, y: Array) -> tuple[Array, Array]:
         return knots, means
     # The far ends rest on too few points.
     at = np.unique(np.quantile(x, np.linspace(0.01, 0.99, KNOTS)))
-    fitted = np.empty(len(at))
+    fitted, span = np.empty(len(at)), np.clip(FEWEST_NEAR / len(x), SPAN, 1)
     for i, centre in enumerate(at):
         offsets = knots - centre
         nearest = np.partition(np.abs(offsets), third := min(3, len(knots) - 1))[third]
-        width = 1.001 * max(np.quantile(np.abs(x - centre), SPAN), nearest)
+        width = 1.001 * max(np.quantile(np.abs(x - centre), span), nearest)
         weights = counts * np.clip(1 - np.abs(offsets / width) ** 3, 0, None) ** 3
         mean_x, mean_y = np.average([offsets, means], axis=1, weights=weights)
         slope = weights @ ((offsets - mean_x) * means) / (weights @ (offsets - mean_x) ** 2)

@@ -30,7 +30,8 @@ def posterior_parts(
     posterior: xr.Dataset, names: list[str], prior: Callable[[], xr.Dataset | None]
 ) -> list[Part]:
     """The figures of the parameters with these names, and of the sampler."""
-    shown, parts = posterior[names], []
+    shown = posterior[names]
+    parts: list[Part] = []
 
     def add(title: str, text: str, figure: Callable[[], Figure]) -> None:
         parts.append((title, lambda: Section("", text, figure=figure())))

@@ -144,7 +144,7 @@ def _shares(rows: pd.DataFrame, x: str) -> list[Trace]:
     bins = times if times.nunique() <= TIME_BINS else pd.qcut(times, TIME_BINS, duplicates="drop")
     shares = pd.crosstab(bins, rows["DV"], normalize="index")
     ends = times.groupby(bins, observed=True).agg(["min", "max"]).to_numpy()
-    labels = [f"{a:g}" if a == b else f"{a:.3g}–{b:.3g}" for a, b in ends]
+    labels = [f"{a:g}" if a == b else f"{a:g}–{b:g}" for a, b in ends]
     return [
         {"type": "bar", "x": labels, "y": own, "name": id_text(level), "marker_color": colour(i)}
         for i, (level, own) in enumerate(shares.items())

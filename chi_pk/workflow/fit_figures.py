@@ -154,8 +154,8 @@ def _curves(
     fit: "Fit", tables: StudyTables, subjects: Indices, output: str, with_start: bool = False
 ) -> pd.DataFrame:
     start, more = fit._estimate.start, {}
-    is_known = start is not None and not np.isnan(start).any()  # Networks have many starts.
-    if with_start and is_known and not np.array_equal(start, fit._theta):
+    # Networks have many starts, and then NaN stands for their weights.
+    if with_start and start is not None and np.abs(start - fit._theta).sum() > 0:
         more["INITIAL"] = fit._binding.quantities.typical(start[None])[0]
     curves = tables.titled(fit._individuals.curves(GRID, subjects, **more))
     curves = curves[curves["DVID"] == tables.title_of(output)]

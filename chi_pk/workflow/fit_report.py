@@ -119,7 +119,9 @@ def _estimates(fit: "Fit") -> Section:
     if start is not None:
         values = dict(zip(quantities.labels, quantities.of(start), strict=True))
         table.insert(0, "Initial", [f"{values[n]:.4g}" if n in values else "" for n in table.index])
-    notes = [fit._estimate.message, "An omega is a variance or covariance, on its effect's scale."]
+    notes = [fit._estimate.message]
+    if table.index.str.startswith("Omega ").any():
+        notes.append("An omega is a variance or covariance, on its effect's scale.")
     if not fit._precision.is_routine:
         notes.append(
             "Standard errors are shown for a converged fit with up to 60 parameters and "
@@ -155,7 +157,8 @@ def _correlations(fit: "Fit") -> list[Section]:
 
 
 def _networks(fit: "Fit") -> list[Section]:
-    calls, sections = calls_of(fit._binding.submodels.mechanistic._description), []
+    calls = calls_of(fit._binding.submodels.mechanistic._description)
+    sections: list[Section] = []
     for name, mlp, *_ in fit._model.weights.networks:
         for output in range(min(mlp.sizes[-1], MAX_OUTPUTS) if calls[name] else 0):
             learned = fit.learned(name, output=output)

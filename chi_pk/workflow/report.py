@@ -10,12 +10,12 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 import chi_pk
 from chi_pk.library.notation import equations_of
 from chi_pk.plots import data_figure, diagram_figure
 from chi_pk.plots.page import Part, Section, render_page
+from chi_pk.progress import Progress
 from chi_pk.workflow.plain_models import plain_error
 from chi_pk.workflow.storage import replacing
 from chi_pk.workflow.study_tables import StudyTables
@@ -51,9 +51,7 @@ def write_report(
                 notes.append(finding)
             return []
 
-        for heading, make in tqdm(
-            [("", gathered), *parts], "Reporting", disable=None, delay=1, leave=False
-        ):
+        for heading, make in Progress([("", gathered), *parts], "Reporting", leave=False):
             latest = heading or latest
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
@@ -181,7 +179,8 @@ def _equations(model: Any) -> Section:
 
 
 def _distributions(problem: "Problem", tables: StudyTables) -> dict[str, str]:
-    binding, rows = tables.binding, {}
+    binding = tables.binding
+    rows: dict[str, str] = {}
     quantities, hidden = binding.quantities, is_weight(problem)
     normals = {"identity": "Normal", "log": "Log-normal", "logit": "Logit-normal"}
     families = {

@@ -130,8 +130,8 @@ class StudyTables:
     ) -> Figure:
         """Some subjects' curves of one output, with their data and doses."""
         observed = self.observations[self.observations["DVID"] == title]
-        titles = {"x_title": self.time_title, "y_title": title}
-        return subject_figure(observed, curves, self.doses(subjects), **titles, **options)
+        options |= {"x_title": self.time_title, "y_title": title}
+        return subject_figure(observed, curves, self.doses(subjects), **options)
 
     def doses(self, subjects: Indices) -> pd.DataFrame:
         """``ID TIME AMT`` of some subjects' doses, with their repeats up to the last record."""
