@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from tqdm import tqdm
 
 from chi_pk.analysis.draws import PosteriorDraws
 from chi_pk.arrays import Array
 from chi_pk.densities.hierarchical import HierarchicalLogLikelihood
 from chi_pk.densities.individual import LogLikelihood
+from chi_pk.progress import Progress
 
 MAX_TERMS = 1 << 19  # observations scored in one batch
 
@@ -58,7 +58,7 @@ def compute_pointwise_loglikelihood(
     rows = np.flatnonzero(~np.isnan(job.points).any(axis=1))
     step = 1 + MAX_TERMS // (1 + sum(log_likelihood.n_observations()))
     hidden = False if show_chain_progress_bar else None
-    for start in tqdm(range(0, len(rows), step), "Scoring", leave=False, disable=hidden):
+    for start in Progress(range(0, len(rows), step), "Scoring", leave=False, disable=hidden):
         chosen = rows[start : start + step]
         values[chosen] = job.score(job.points[chosen])
     coords = {dim: posterior_samples[dim].values for dim in ("chain", "draw")}

@@ -143,6 +143,6 @@ def _tiled(column: "pd.Series", n: int) -> Any:
 
 def progress(total: int, unit: str = "replicate") -> Any:
     """A bar that shows once simulating has taken a second."""
-    from tqdm.auto import tqdm
+    from chi_pk.progress import Progress
 
-    return tqdm(total=total, desc="Simulating", unit=unit, disable=None, delay=1, leave=False)
+    return Progress(total=total, desc="Simulating", unit=unit, leave=False)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pints
-from tqdm import tqdm
 
 from chi_pk.densities.controller import InferenceController
 from chi_pk.densities.search import SearchDensity
 from chi_pk.estimation.pints_runs import PATIENCE, Run, iterate, start_runs
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.models.seeding import seeded_global_state
+from chi_pk.progress import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +53,7 @@ class OptimisationController(InferenceController):
         hidden = False if show_run_progress_bar else (log_to_screen or None)
         with self._threads(), seeded_global_state(self._generator()), np.errstate(all="ignore"):
             steps = iterate(runs, search, limit)
-            for done in tqdm(steps, "Optimising", limit, leave=False, disable=hidden):
+            for done in Progress(steps, "Optimising", limit, leave=False, disable=hidden):
                 if log_to_screen and (done % LOG_INTERVAL == 0 or done in (1, limit)):
                     scores = np.array([run.score for run in runs])
                     print(f"Iteration {done}, best log-posterior by run: {scores}")

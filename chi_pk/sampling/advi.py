@@ -9,11 +9,11 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from chi_pk.arrays import Array, whole_number
 from chi_pk.densities.tolerance import loosened
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.progress import Progress
 from chi_pk.sampling.approximation import Gaussian, draw_from, require_flag
 from chi_pk.sampling.draws import Run, in_pieces, require_gradient
 from chi_pk.sampling.metric import Factors, Metric, fit_scales
@@ -48,7 +48,7 @@ class ADVI:
         log_posterior = loosened(log_posterior)
         free = Unconstrained(log_posterior).recentred(0.5)
         start, attributes = find_starts(log_posterior, free, 1, rng)
-        with tqdm(desc="ADVI", unit=" steps", leave=False, disable=None) as bar:
+        with Progress(desc="ADVI", unit=" steps", leave=False) as bar:
             draws = descend(free.values_and_gradients, start.repeat(8, 0), rng, bar.update)[0]
             fit = Fit(*_around(free, draws), rng, bar)
             if free.layout.gaussian.any():
@@ -76,7 +76,7 @@ class Fit:
         mean: Array,
         factors: Factors,
         rng: np.random.Generator,
-        bar: tqdm,
+        bar: Progress,
     ):
         self.free, self.mean, self.factors = free, mean, factors
         self._rng, self._bar = rng, bar

@@ -8,10 +8,10 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from chi_pk.arrays import Array
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.progress import Progress
 from chi_pk.sampling.approximation import Gaussian, draw_from, require_flag
 from chi_pk.sampling.draws import Run, in_pieces, require_gradient
 from chi_pk.sampling.metric import Factors
@@ -52,7 +52,7 @@ def at_mode(log_posterior: Any, rng: np.random.Generator) -> tuple[Gaussian, dic
         modes = find_modes(free.values_and_gradients, starts, MAX_STEPS, 1e-10)[0]
         return Gaussian(free, modes.points[0], Factors.dense(modes.roots[0])), attributes
     starts[:, bottom[:, gaussian]] = 0
-    with tqdm(desc="Finding the mode", unit=" steps", leave=False, disable=None) as bar:
+    with Progress(desc="Finding the mode", unit=" steps", leave=False) as bar:
         marginal = Marginal(free, starts[0], bar)
         modes = find_modes(marginal, starts[:, top], MAX_STEPS, 1e-6)[0]
     return marginal.gaussian(modes.points[0], modes.roots[0]), attributes
@@ -61,7 +61,7 @@ def at_mode(log_posterior: Any, rng: np.random.Generator) -> tuple[Gaussian, dic
 class Marginal:
     """The density of the population level. Each search for the individuals starts at the best."""
 
-    def __init__(self, free: Unconstrained, start: Array, bar: tqdm):
+    def __init__(self, free: Unconstrained, start: Array, bar: Progress):
         self._free, self._bar = free, bar
         self._best, self._best_value = start, -np.inf
 

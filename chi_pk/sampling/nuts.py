@@ -6,11 +6,11 @@ import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from chi_pk.arrays import Array, whole_number
 from chi_pk.densities.tolerance import loosened
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.progress import Progress
 from chi_pk.sampling.caution import Caution
 from chi_pk.sampling.chains import Tuning, run_chains
 from chi_pk.sampling.dataset import divergences
@@ -69,7 +69,7 @@ class NUTS:
         if transform is not None:
             target = TransformedTarget(log_posterior, transform)
             starts = target.to_search(free.to_model(starts))
-        with tqdm(desc="Warming up", unit=" draws", leave=False, disable=None) as bar:
+        with Progress(desc="Warming up", unit=" draws", leave=False) as bar:
             target, (tuning, positions) = warm_up(
                 target,
                 starts,
@@ -131,7 +131,7 @@ class State(NamedTuple):
 
 def draw(target: Any, state: State, n_draws: int, rng: np.random.Generator) -> Run:
     """The draws of tuned chains, with the state that would continue them."""
-    with tqdm(desc="Sampling", total=n_draws, unit=" draws", leave=False, disable=None) as bar:
+    with Progress(desc="Sampling", total=n_draws, unit=" draws", leave=False) as bar:
         draws, statistics, _ = run_chains(
             target.values_and_gradients, state.tuning, state.positions, n_draws, rng, bar.update
         )

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pints
-from tqdm import tqdm
 
 from chi_pk.arrays import Array
 from chi_pk.densities.base import BatchDensity
 from chi_pk.densities.search import SearchDensity
 from chi_pk.models.seeding import seeded_global_state
+from chi_pk.progress import Progress
 
 INITIAL_PHASE = 200  # iterations before an adaptive sampler starts to adapt, as in PINTS
 LOG_INTERVAL = 100
@@ -61,7 +61,7 @@ def run_pints_chains(
         _set_initial_phase(samplers, True)
         iterations = (_separate_chains if separate else _joint_chains)(samplers, score, draws)
         hidden = True if log_to_screen else None
-        for done in tqdm(iterations, "Sampling", n_iterations, leave=False, disable=hidden):
+        for done in Progress(iterations, "Sampling", n_iterations, leave=False, disable=hidden):
             if done == INITIAL_PHASE:
                 _set_initial_phase(samplers, False)
             if log_to_screen and (done % LOG_INTERVAL == 0 or done in (1, n_iterations)):

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from tqdm import tqdm
 
 from chi_pk.arrays import Array, whole_number
 from chi_pk.densities.tolerance import loosened
 from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.progress import Progress
 from chi_pk.sampling.draws import Run, resample, to_model
 from chi_pk.sampling.laplace import at_mode
 from chi_pk.sampling.particles import MAX_JUMPING, Particles
@@ -54,7 +54,7 @@ class SMC:
             modes = search(log_posterior, free, N_SEARCHES, rng).modes
 
         evidences, n_stages = np.zeros(n_islands), 0
-        with tqdm(desc="Tempering", unit=" stages", leave=False, disable=None) as bar:
+        with Progress(desc="Tempering", unit=" stages", leave=False) as bar:
             while particles.power < 1:
                 if (n_stages := n_stages + 1) > MAX_STAGES:
                     raise ValueError(

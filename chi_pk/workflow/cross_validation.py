@@ -1,17 +1,18 @@
 """The strength of networks' penalty, chosen by how well a fit predicts subjects it has not seen."""
 
 import copy
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from chi_pk.arrays import Array, Indices, Seed, whole_number
 from chi_pk.estimation import methods
 from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.progress import Progress
 from chi_pk.workflow.fit import Fit
 from chi_pk.workflow.fitting import Settings, Task, prepared
 
@@ -63,7 +64,7 @@ def cross_validate(
     shuffled = np.random.default_rng(0 if seed is None else seed).permutation(sampled)
     groups = np.array_split(shuffled, min(folds, len(sampled)))
     scores, converged = np.zeros((len(problems), len(binding.ids))), np.zeros(len(problems), int)
-    with tqdm(total=len(problems) * len(groups), desc="Folds", disable=None, leave=False) as bar:
+    with Progress(total=len(problems) * len(groups), desc="Folds", leave=False) as bar:
         for row, candidate in enumerate(problems):
             task, start = prepared(candidate._snapshot(), settings, *starts)
             for group in groups:
@@ -94,7 +95,9 @@ def _held_out(task: Task, start: Array, unseen: Indices, seen: Indices) -> tuple
         own = binding.subjects.select(subjects)
         return MixedModel(own, binding.population, covariates, prior, settings.bounds)
 
-    end = replace(task, model=model_of(seen)).run(start.copy(), display=False)
+    with warnings.catch_warnings():  # The table shows which penalties are too strong.
+        warnings.filterwarnings("ignore", "(In|Out)put ", UserWarning)
+        end = replace(task, model=model_of(seen)).run(start.copy(), display=False)
     if end.interrupted:
         raise KeyboardInterrupt
     objective = methods.objective(model_of(unseen), settings.estimator, **settings.options)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from chi_pk.analysis import intervals
 from chi_pk.analysis.linearised import LinearisedCurvature
@@ -21,6 +20,7 @@ from chi_pk.estimation.quantities import SPREADS
 from chi_pk.estimation.restraint import restrained
 from chi_pk.estimation.result import Estimate
 from chi_pk.exceptions import ConvergenceWarning
+from chi_pk.progress import Progress
 from chi_pk.symbolic.equations import suggestion
 from chi_pk.workflow.fitting import Task
 
@@ -135,7 +135,7 @@ class Precision:
         profiles = Profiles(self._model, method, self._theta, options)
         se = np.where(self._unknown, np.nan, np.sqrt(self._covariance("hessian").diagonal()))
         rows = {}
-        for name, index in tqdm(chosen.items(), "Profiling", disable=None, delay=1, leave=False):
+        for name, index in Progress(chosen.items(), "Profiling", leave=False):
             thetas = np.tile(self._theta, (3, 1))
             thetas[1:, index] = profiles.interval(index, se[index], z)
             is_own = name == quantities.names[index]

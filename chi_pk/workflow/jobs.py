@@ -8,10 +8,10 @@ from importlib.metadata import version
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
-from tqdm.auto import tqdm
 
 import chi_pk
 from chi_pk.arrays import Seed
+from chi_pk.progress import Progress
 from chi_pk.workflow.checkpoints import Checkpoints, decoded
 from chi_pk.workflow.fingerprint import fingerprint
 from chi_pk.workflow.workers import ClusterWorkers, Failure, LocalWorkers
@@ -87,8 +87,10 @@ class Runner:
         todo = [position for position, result in enumerate(results) if result is None]
         n_found = len(arguments) - len(todo)
         self._n_finished += n_found
-        style = {"unit": "job", "disable": None, "delay": 0.5, "leave": False, "smoothing": 0}
-        with tqdm(desc=self._title, total=len(arguments), initial=n_found, **style) as bar:
+        bar = Progress(
+            None, self._title, len(arguments), initial=n_found, unit="job", leave=False, smoothing=0
+        )
+        with bar:
 
             def deliver(index: int, outcome: bytes | Failure) -> None:
                 if isinstance(outcome, Failure):
