@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from tqdm.auto import tqdm
 
 from chi_pk.analysis.draws import PosteriorDraws
 from chi_pk.analysis.simulation import new_individuals
@@ -16,6 +15,7 @@ from chi_pk.data.cells import EVENT_COLUMNS, key_of
 from chi_pk.data.regimen import Regimen
 from chi_pk.data.subjects import id_text
 from chi_pk.models.population.flat import FlatPopulation, flatten
+from chi_pk.progress import Progress
 from chi_pk.workflow.binding import Binding
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Posterior:
     def blocks(self, size: int, task: str) -> Iterator[slice]:
         """The draws, as many at a time as memory allows if each needs so many values."""
         n, step = len(self.theta), max(_VALUES_AT_ONCE // max(size, 1), 1)
-        with tqdm(desc=task, total=n, unit="draw", disable=None, delay=1, leave=False) as bar:
+        with Progress(desc=task, total=n, unit="draw", leave=False) as bar:
             for first in range(0, n, step):
                 yield slice(first, min(first + step, n))
                 bar.update(min(step, n - first))
@@ -77,7 +77,7 @@ class Posterior:
             raise ValueError("Without events this is about all subjects. Leave out individual.")
         if individual is not None:
             labels: list[Any] = [fitted.ids[fitted.study.position(individual)]] * len(binding.ids)
-        elif all_new or is_regimen or "ID" not in binding.table._cells:
+        elif all_new or is_regimen or (events is not None and "ID" not in binding.table._cells):
             labels = [None] * len(binding.ids)
         else:
             labels = binding.ids

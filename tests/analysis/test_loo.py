@@ -154,3 +154,18 @@ def test_arviz_reads_the_export_and_agrees(case, tmp_path):
     assert set(arviz.from_netcdf(exported.to_netcdf(tmp_path / "a.nc")).groups()) == set(
         exported.groups()
     )
+
+
+def test_data_without_an_id_column_are_scored_as_their_own_subject():
+    rows = pd.DataFrame({"TIME": [1, 2, 3], "DV": [0.8, 1.1, 1.3]})
+    posterior = draws(
+        {"a": np.random.default_rng(1).normal(1, 0.1, SHAPE), "Sigma": 1.0}, shape=SHAPE
+    )
+    scores = []
+    for data in (rows, rows.assign(ID=1)):
+        problem = chi.ProblemModellingController(
+            chi.EquationModel("y = a", ["y"]), chi.GaussianErrorModel()
+        )
+        problem.set_data(data)
+        scores.append(problem.loo(posterior).elpd)
+    assert scores[0] == scores[1]
