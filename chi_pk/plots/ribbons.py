@@ -37,9 +37,17 @@ def ribbon_figure(
     :param variable: By default the first output. An output also has the interval of a measurement.
     :param individuals: The IDs to show. The default is up to 12, from the lowest to the highest.
     :param observations: ``ID``, ``TIME`` and ``DV`` of the points, if not those of the records.
+        Without ``ID``, every panel has them all.
     :param target: A range, whose ends are marked.
     """
     named = generated if isinstance(generated, dict) else {None: generated}
+    if observations is not None and "ID" in observations and len(observations):
+        drawn = {id_text(i) for own in named.values() for i in pd.unique(own["ID"].values)}
+        if drawn.isdisjoint(observations["ID"].map(id_text)):
+            raise ValueError(
+                f"No observation has the ID of a curve, {listed(sorted(drawn))}. Give generate "
+                "the individual, or leave out the column ID."
+            )
     titles, panels, note = [], [], ""
     for key, dataset in named.items():
         outputs = _outputs(dataset)
@@ -175,7 +183,7 @@ def _ribbons(own: xr.Dataset, variable: str) -> list[Trace]:
 
 def _points(own: xr.Dataset, variable: str, label: str, given: pd.DataFrame | None) -> list[Trace]:
     if given is not None:
-        points = given[given["ID"].map(id_text) == label]
+        points = given[given["ID"].map(id_text) == label] if "ID" in given else given
     elif "observed" in own.coords and "output" in own.coords:
         columns = {"TIME": "TIME", "observed": "DV", "CENS": "CENS"}
         points = pd.DataFrame({new: own[old].values for old, new in columns.items() if old in own})

@@ -128,3 +128,11 @@ def test_names_stay_text_and_the_page_loads_nothing():
     assert name not in page
     assert "<script src" not in page
     assert page.count('"showSendToCloud": false') == 3
+
+
+def test_ribbons_never_lose_the_observations_that_are_given():
+    curves, points = generated(table(ids=[1, 2])), pd.DataFrame({"TIME": [1.0], "DV": [77.0]})
+    figure = chi.plots.ribbon_figure(curves, observations=points)
+    assert [list(trace.y) for trace in figure.data if trace.name == "Measured"] == [[77]] * 2
+    with pytest.raises(ValueError, match="No observation has the ID of a curve"):
+        chi.plots.ribbon_figure(curves, observations=points.assign(ID="other"))
