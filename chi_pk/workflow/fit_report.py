@@ -30,7 +30,7 @@ _TEXTS = {
     "predictions": "The points should scatter evenly about the line of identity.",
     "residuals": "A model that is right leaves no trend, and about 95% of the residuals between "
     "the dotted lines. Shrinkage narrows IWRES.",
-    "qq": "Residuals that are standard normal follow the line.",
+    "qq": "Residuals that are standard normal follow the line. Shrinkage flattens that of IWRES.",
     "etas": "Each subject's random effects, on the scale of omega. A slope between two that are "
     "modelled as independent suggests a correlation.",
     "eta_qq": "Normal random effects follow the line. Shrinkage flattens their slope.",
