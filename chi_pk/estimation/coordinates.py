@@ -26,10 +26,10 @@ class Coordinates:
         )
         self._own &= ~model.weights.mask  # Their search has scales of its own.
         self._scale = np.where(start == 0, 1.0, LINEAR_BELOW * np.abs(start))
-        self.start = self._to_x(placement.to_v(start[None])[0])
+        self.start = self.to_x(placement.to_v(start[None])[0])
         floored = self._own & (placement.lower == 0) & ~model.bounded
-        self.lower = self._to_x(np.where(floored, FLOOR * start, placement.lower))
-        self.upper = self._to_x(placement.upper)
+        self.lower = self.to_x(np.where(floored, FLOOR * start, placement.lower))
+        self.upper = self.to_x(placement.upper)
         self._model = model
 
         # For `reach`: a dimension's natural size is 1 on a link's scale, and else that of its θ.
@@ -70,5 +70,6 @@ class Coordinates:
         sizes[self._linked] = 1.0
         return np.where(self._unit, 1.0, sizes[self._dims] * self._per_unit)
 
-    def _to_x(self, v: Array) -> Array:
+    def to_x(self, v: Array) -> Array:
+        """The inverse of ``to_v``."""
         return np.where(self._own, np.arcsinh(v / self._scale), v)

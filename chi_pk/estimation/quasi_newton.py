@@ -45,6 +45,7 @@ class Descent:
         self._longest = np.ones(n)
         self._aim(everyone)
 
+    @np.errstate(all="ignore")
     def advance(self, max_steps: int) -> Indices | None:
         """One trial for each search that is going. Gives those that moved, or None at the end."""
         rows = np.flatnonzero((self.fates == GOING) & (self.steps < max_steps))

@@ -28,6 +28,9 @@ from chi_pk.estimation.weight_starts import Starts
 N_RESTARTS = 8
 ROUGH_ERROR = 0.03  # the relative error that a rough fit assumes, so that no penalty silences it
 ROUGH_STEPS, SIZING_STEPS, BATCH_STEPS = 200, 25, 1500
+# With a smaller share of the observations left over, the networks all but pass through them, and
+# the likelihood rises without end as the errors shrink.
+FEWEST_FREE, N_CORRECTIONS, VAGUE = 0.25, 5, 100.0
 RACE = ((4, 30), (2, 100))  # how many restarts go on, and for how many iterations
 
 Loss = Callable[[Array], tuple[Array, Array]]  # of ψ: -2 log L by row, and its gradient
@@ -39,6 +42,8 @@ class Restarts(NamedTuple):
     thetas: Array
     objectives: Array  # -2 log L less twice any log-prior; NaN for those that left a race
     interrupted: bool
+    floors: dict[int, float]  # by place in θ: the errors' sizes, if the data would drive them to 0
+    notes: list[str]  # on penalties that do not suit the units
 
 
 @np.errstate(all="ignore")
@@ -64,7 +69,9 @@ def train(
     except KeyboardInterrupt:
         interrupted = True
     order = batch.order()
-    return Restarts(batch.thetas[order], batch.values[order], interrupted)
+    return Restarts(
+        batch.thetas[order], batch.values[order], interrupted, batch.floors, starts.notes
+    )
 
 
 class _Batch:
@@ -77,6 +84,7 @@ class _Batch:
         reach = coordinates.reach(coordinates.start)
         self._scaling = Scaling(model, starts.units, reach)
         self._first = np.tile(thetas[0], (len(thetas), 1))
+        self.floors: dict[int, float] = {}
         self._size = size = thetas.shape[1]
         bottom = flat.sample(thetas[:1], np.random.default_rng(0)).bottom[0]
         bottom[:, [flat.hierarchical_dims.index(dim) for dim in flat.gaussian_dims]] = 0.0
@@ -113,8 +121,13 @@ class _Batch:
             # A relative error needs the smallest predictions to be on the right side of 0.
             self._descend(_rough_loss(subjects, 0.0), self._others, ROUGH_STEPS, 0.5)
         self._descend(exact, self._errors, SIZING_STEPS, TOLERANCE)
-        if not self._model.random_dims:
-            self._descend(exact, self._errors | self._others, BATCH_STEPS, TOLERANCE)
+        if self._model.random_dims:
+            return
+        sized = self._u.copy()
+        self._descend(exact, self._errors | self._others, BATCH_STEPS, TOLERANCE)
+        if self._model.weights.l2.any() and self._freedom() < FEWEST_FREE:
+            self._u = sized
+            self._descend_with_honest_errors(exact)
 
     def race(self) -> None:
         """Ever fewer of the restarts go on, by FOCEI."""
@@ -131,6 +144,42 @@ class _Batch:
                     )
                     if end.interrupted:
                         raise KeyboardInterrupt
+
+    def _descend_with_honest_errors(self, exact: Loss) -> None:
+        """Size the errors by the residuals' degrees of freedom (MacKay, 1992), and hold them."""
+        model, size = self._model, self._size
+        places = [i for i in np.flatnonzero(self._errors) if "Sigma" in model.names[i]]
+        # With very few observations, even this estimate can be 0.
+        least = self._theta(self._scaling.to_x(self._u[:, :size])).min(0) / 2
+        for _ in range(N_CORRECTIONS):
+            self._descend(exact, self._others, BATCH_STEPS // N_CORRECTIONS, TOLERANCE)
+            freedom, best = max(self._freedom(), 0.01), self.order()[0]
+            self._descend(exact, self._errors, SIZING_STEPS, TOLERANCE)
+            theta = self.thetas[best].copy()
+            theta[places] = np.clip(theta / freedom**0.5, least, model.upper)[places]
+            x = self._coordinates.to_x(theta)
+            self._u[:, self._errors] = self._scaling.to_u(x)[self._errors[:size]]
+        self._descend(exact, self._others, BATCH_STEPS, TOLERANCE)
+        self.floors = {int(place): self.thetas[0, place] for place in places}
+
+    def _freedom(self) -> float:
+        """The share of the observations that the best restart has not used up: 1 - tr(hat) / n."""
+        model, subjects = self._model, self._model.subjects
+        n, best = subjects.schedule.n_samples, self.order()[0]
+        if n > self._size or not np.isfinite(self.values[best]):
+            return 1.0
+        thetas = np.tile(self.thetas[best], (n, 1))
+        population = model.flat.evaluate(thetas, np.zeros((n, model.n_ids, model.n_effects)))
+        psi, d_psi = population.psi, np.zeros(population.psi.shape)
+        weights = subjects.information(subjects.simulate(psi[:1]).values, psi[:1])[0]
+        d_psi[..., : len(subjects.submodels.wrt)] = subjects.pull_back(psi, np.diag(weights**0.5))
+        slopes, l2 = population.pull_back(d_psi, False)[1], model.weights.l2
+        own = self._coordinates.slopes(self._scaling.to_x(self._u[best, : self._size]))
+        # In prior SDs, which are wide for what has no penalty.
+        vague = VAGUE * self._scaling.pull_back(slopes * own)
+        slopes = np.nan_to_num(np.where(l2 > 0, slopes / np.sqrt(2 * l2), vague))
+        spectrum = np.linalg.svd(slopes, compute_uv=False) ** 2
+        return float(np.mean(1 / (1 + spectrum)))
 
     def _descend(self, loss: Loss, free: Mask, steps: int, tolerance: float) -> None:
         def function(own: Array, rows: Indices) -> tuple[Array, Array]:

@@ -191,7 +191,7 @@ def estimate(
     else:
         minimise = limited_memory.minimise if large else trust_region.minimise
         try:
-            point, converged, message = (
+            point, converged, message, _ = (
                 weight_search.minimise(model, theta, bound, point, max_iterations, report)
                 if model.weights
                 else minimise(bound, point, TOLERANCE, max_iterations or MAX_ITERATIONS, report)

@@ -60,17 +60,17 @@ def input_units(network: Network, inputs: Mapping[str, Array]) -> tuple[Array, A
     return centres, spreads
 
 
-def units_at(model: MixedModel, theta: Array) -> list[Units]:
-    """The units that suit weights which are trained already."""
-    psi = model.flat.sample(theta[None], np.random.default_rng(0)).psi
-    inputs, units = InputProbe(model.subjects)(psi), []
-    for network in model.weights.networks:
-        centres, spreads = input_units(network, inputs)
-        *hidden, last = network.mlp.layers(network.weights(theta))
-        scaled = last[:, : network.mlp.sizes[-2]] * (1 if hidden else spreads)
-        sizes = np.linalg.norm(scaled, axis=1)
-        units.append(Units(centres, spreads, np.where(sizes > 1e-9, sizes, 1.0)))
-    return units
+def units_at(network: Network, theta: Array) -> Units:
+    """The units that a network's weights imply, if they are of a fitting size already."""
+    mlp, n = network.mlp, network.mlp.sizes[0]
+    layers = mlp.layers(network.weights(theta))
+    first, last = layers[0][:, :n], layers[-1][:, : mlp.sizes[-2]]
+    norms = [np.linalg.norm(first, axis=0), np.linalg.norm(last, axis=1)]
+    gains, sizes = (np.where(own > 1e-9, own, 1.0) for own in norms)
+    centres = np.zeros(n)
+    if mlp.bias and len(layers) > 1:  # where the first units are all near the middle of their range
+        centres = -np.linalg.lstsq(first / gains, layers[0][:, n], 0.1)[0] / gains
+    return Units(centres, 1 / gains, sizes if len(layers) > 1 else np.ones(len(sizes)))
 
 
 class Scaling:

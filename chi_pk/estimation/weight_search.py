@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
+from chi_pk.estimation import trust_region
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.quadratic import Point
-from chi_pk.estimation.quasi_newton import GOING, LEVEL, WINDOW, Descent
-from chi_pk.estimation.trust_region import STUCK, Outcome
+from chi_pk.estimation.quasi_newton import GOING, LEVEL, STUCK, WINDOW, Descent
+from chi_pk.estimation.trust_region import HIGHEST_CLIFF, Outcome
 from chi_pk.estimation.weight_scales import Scaling, units_at
 
 MAX_ITERATIONS = 5000
 # Weights are not identifiable, so there is no Hessian to judge a gradient by. Progress is the test.
 TOLERANCE = 0.05  # in -2 log L
-LEVEL_END = (
-    True,
-    f"The objective no longer falls by {TOLERANCE} in {WINDOW} iterations. Other weights may fit "
-    "as well.",
-)
+FOR_EACH_OBSERVATION = 1e-3  # Large studies would creep on for no visible gain.
+N_ATTEMPTS = 3
 
 
 def information(search: Any, point: Point) -> Array:
@@ -43,9 +41,11 @@ def minimise(
     report: Callable[[Point, float], None],
 ) -> Outcome:
     """As ``trust_region.minimise``, from a point at θ. Each step needs one gradient or so."""
-    scaling = Scaling(model, units_at(model, theta), landscape.reach(point.x))
+    units = [units_at(network, theta) for network in model.weights.networks]
+    scaling = Scaling(model, units, landscape.reach(point.x))
     lower, upper = map(scaling.bounds, (landscape.lower, landscape.upper))
     limit = left = max_iterations or MAX_ITERATIONS
+    tolerance = max(TOLERANCE, FOR_EACH_OBSERVATION * model.subjects.counts.sum())
     trial = point
 
     def evaluate(u: Array, _: Indices) -> tuple[Array, Array]:
@@ -55,17 +55,30 @@ def minimise(
         return np.array([trial.value]), scaling.pull_back(trial.gradient[None])
 
     report(point, np.nan)
-    point = landscape.verified(point)
-    while True:
-        descent = Descent(evaluate, scaling.to_u(point.x[None]), lower, upper, TOLERANCE)
+    best = point = landscape.verified(point)
+    n_idle = 0
+    while n_idle < N_ATTEMPTS:
+        descent = Descent(evaluate, scaling.to_u(point.x[None]), lower, upper, tolerance)
         while (moved := descent.advance(left)) is not None:
             if len(moved):
                 report(point := trial, np.nan)
         left -= max(descent.steps[0], 1)
-        if descent.fates[0] == GOING:
-            return Outcome(point, False, f"Stopped at the limit of {limit} iterations.")
-        verified = landscape.verified(point)
-        # A search that was stuck far from its start may only have had a poor curvature.
-        if verified is point and (descent.fates[0] == LEVEL or not descent.steps[0]):
-            return Outcome(point, *(LEVEL_END if descent.fates[0] == LEVEL else STUCK))
-        point = verified
+        fate, end = descent.fates[0], point
+        if fate == STUCK and model.random_dims and trial.value < point.value + HIGHEST_CLIFF:
+            point = trial  # A subject's mode has vanished, and the edge need not be an optimum.
+        point = landscape.verified(point)
+        n_idle = 0 if point.value < best.value - tolerance else n_idle + 1
+        best = min(point, best, key=lambda own: own.value)
+        if fate == GOING:
+            return Outcome(best, False, f"Stopped at the limit of {limit} iterations.")
+        if point is end and fate == LEVEL:
+            break
+        if point is end and n_idle:
+            return Outcome(best, *trust_region.STUCK)
+    message = f"The objective no longer falls by {tolerance:.2g} in {WINDOW} iterations."
+    if n_idle == N_ATTEMPTS:
+        message = (
+            f"{N_ATTEMPTS} further searches did not lower the objective by {tolerance:.2g}. It "
+            "jumps here, as subjects' modes vanish."
+        )
+    return Outcome(best, True, f"{message} Other weights may fit as well.")

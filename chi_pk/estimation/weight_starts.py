@@ -10,6 +10,9 @@ from chi_pk.estimation.weights import Network
 DECADES = 10.0 ** np.arange(-12, 13)
 FELT = 0.1  # An output's unit is the size at which its draws move the predictions by this share.
 N_PROBED = 8  # draws
+# The penalty on one weight of the size that its unit calls for, from which a fit suffers. Further
+# layers can make up for a small first one.
+OVERWHELMING, RESTRICTIVE = 3e3, 300.0
 
 
 def drawn(network: Network, n: int, rng: np.random.Generator) -> Array:
@@ -74,13 +77,34 @@ class Starts:
                 self._levels[channel.columns] = np.sqrt(np.square(channel.y).mean()) or 1.0
         # Outputs move states, which are inputs, and some outputs are felt only through others.
         probe = InputProbe(model.subjects)
-        for _ in range(2):
+        self._direct: list[Array] = []
+        for felt in (FELT, FELT / 5):
             self._measure_inputs(probe)
             for units in self.units:
                 for output in np.flatnonzero(units.sizes == 0):
-                    self._measure_output(units.sizes, output)
+                    self._measure_output(units.sizes, output, felt)
+            self._direct = self._direct or [units.sizes / 5 for units in self.units]
         for units in self.units:
             units.sizes[units.sizes == 0] = units.sizes.max() or 1.0
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence for each input or output whose unit makes the penalty overwhelming."""
+        notes = []
+        for (name, mlp, *_), units, sizes in zip(
+            self._networks, self.units, self._direct, strict=True
+        ):
+            for i in np.flatnonzero(mlp.l2 / units.spreads**2 > OVERWHELMING):
+                notes.append(
+                    f"Input {i} of {name} varies by only {units.spreads[i]:.1g}, so the penalty "
+                    f"will mute it. Multiply it by {1 / units.spreads[i]:.0e}, or lower l2."
+                )
+            for i in np.flatnonzero(mlp.regularise_output * mlp.l2 * sizes**2 > RESTRICTIVE):
+                notes.append(
+                    f"Output {i} of {name} must reach about {sizes[i]:.0e}, which the "
+                    "penalty will not allow. Multiply it by that, or set regularise_output=False."
+                )
+        return notes
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """``(n, P)`` θ."""
@@ -105,15 +129,15 @@ class Starts:
         for network, units in zip(self._networks, self.units, strict=True):
             units.centres[:], units.spreads[:] = input_units(network, inputs)
 
-    def _measure_output(self, sizes: Array, output: int) -> None:
+    def _measure_output(self, sizes: Array, output: int, felt: float) -> None:
         """Raise its size until it is felt, or is felt no further. It stays 0 if it never is."""
         base, before = self._subjects.simulate(self._psi()).values, 0.0
         for size in DECADES:
             sizes[output] = size
             moved = (self._subjects.simulate(self._psi()).values - base) / self._levels
             change = np.median(np.fmin(np.sqrt(np.square(moved).mean(1)), np.inf))
-            if change > FELT:
-                sizes[output] *= max(FELT / change, 0.1)
+            if change > felt:
+                sizes[output] *= max(felt / change, 0.1)
                 return
             if before > 1e-4 and change < 3 * before:
                 sizes[output] /= 10

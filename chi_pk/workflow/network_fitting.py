@@ -1,5 +1,7 @@
 """What a fit does differently when it trains networks."""
 
+import copy
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +36,21 @@ def trained(task: Task, theta: Array, display: bool | None) -> Estimate:
     ends = training.train(model, theta, n, settings.max_iterations, rng)
     if ends.interrupted:
         task = replace(task, settings=replace(settings, max_iterations=0))
+    if ends.floors:
+        task = replace(task, model=(held := copy.copy(model)))
+        held.lower, held.bounded, places = model.lower.copy(), model.bounded.copy(), [*ends.floors]
+        held.lower[places], held.bounded[places] = [*ends.floors.values()], True
     result = task.run(ends.thetas[0], display)
+    if ends.floors:
+        result.message += (
+            " The networks could pass through every observation, so the error is kept at least at "
+            "the size that the residuals' degrees of freedom give."
+        )
+    elif not result.converged and model.weights.mask.sum() >= model.subjects.counts.sum():
+        result.message += " There are no more observations than weights. Use fewer, or a larger l2."
+    for note in ends.notes:
+        result.message += f" {note}"
+        warnings.warn(note, UserWarning, stacklevel=5)
     if ends.interrupted:
         result.interrupted, result.message = True, "Interrupted."
     result.restarts = np.column_stack([ends.thetas, ends.objectives])

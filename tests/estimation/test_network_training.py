@@ -1,0 +1,188 @@
+"""Gradients in networks' weights, and the searches among them."""
+
+import numpy as np
+import pytest
+from network_problems import EFFECT, effect_table, error, mixed_problem, problem_of
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import rosen, rosen_der
+
+import chi_pk as chi
+from chi_pk.estimation import focei, laplace, methods
+from chi_pk.estimation.mixed_model import MixedModel
+from chi_pk.estimation.objective import Method, Objective
+from chi_pk.estimation.quadrature import Quadrature
+from chi_pk.estimation.quasi_newton import LEVEL, STUCK, Descent
+from chi_pk.kernel.simulator import KernelSimulator
+
+NET = chi.MLP(1, 5, 1, bias=False, l2=0.03)
+
+
+def descended(function, x, lower=-np.inf, upper=np.inf):
+    ends = (np.full(x.shape[1], end) for end in (lower, upper))
+    descent = Descent(function, x, *ends, 1e-9)
+    while descent.advance(20_000) is not None:
+        pass
+    return descent
+
+
+def valley(x, rows):
+    return rosen(x.T), np.array([rosen_der(row) for row in x])
+
+
+@pytest.mark.parametrize("d", [3, 260], ids=["dense", "limited"])
+def test_searches_in_a_batch_find_the_minimum_as_if_alone(d):
+    x = np.random.default_rng(0).uniform(0.7, 1.3, (3, d))
+    together = descended(valley, x)
+    assert_array_equal(together.fates, LEVEL)
+    assert_allclose(together.x, 1, atol=1e-4)
+    assert descended(valley, x[1:2]).values[0] < 1e-8
+
+
+def test_a_search_stops_at_a_bound_but_a_wall_is_no_optimum():
+    assert_allclose(descended(valley, np.zeros((1, 2)), upper=0.5).x, [[0.5, 0.25]], atol=1e-5)
+
+    def walled(x, rows):
+        return np.where(x[:, 0] < 1, -x[:, 0], np.inf), -np.ones(x.shape)
+
+    assert descended(walled, np.zeros((1, 1))).fates[0] == STUCK
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    problem, _ = mixed_problem(5)
+    normal, log = chi.GaussianModel(), chi.LogNormalModel()
+    problem.set_population_model({"z": normal, "E0": log, "Sigma rel.": log})
+    binding = problem._binding()
+    model = MixedModel(binding.subjects, binding.population)
+    theta = np.random.default_rng(0).normal(0, 0.3, len(model.names))
+    given = {"Log mean E0": 1.3, "Log mean Sigma rel.": -1.5}
+    for i, name in enumerate(model.names):
+        theta[i] = 0.3 if "td." in name else given.get(name, theta[i])
+    return model, theta
+
+
+@pytest.mark.parametrize(
+    ("method", "marginal"),
+    [("focei", focei.marginal), ("laplace", laplace.marginal), ("agq", Quadrature(5, 3))],
+)
+def test_reverse_mode_gives_the_gradients_of_forward_mode(mixed, method, marginal, monkeypatch):
+    model, theta = mixed
+    expected = Objective(model, Method(marginal)).values_and_gradients(theta)
+    asked, solve = [], KernelSimulator.solve
+    monkeypatch.setattr(
+        KernelSimulator, "solve", lambda s, p, wrt, *a: asked.append(wrt) or solve(s, p, wrt, *a)
+    )
+    found = methods.objective(model, method).values_and_gradients(theta)
+    assert max(map(len, asked)) == 2
+    assert_allclose(found[0], expected[0], rtol=1e-6)
+    assert_allclose(found[1], expected[1], atol=1e-4 * np.abs(expected[1]).max())
+
+
+@pytest.mark.filterwarnings("ignore:Output 0")
+@pytest.mark.parametrize("method", ["naive_pooled", "focei"])
+def test_a_linear_network_is_ridge_regression(method):
+    events, _ = effect_table([1, 3, 6])
+    problem = problem_of(
+        "y = nn(t)", chi.MLP(1, 1, l2=400), events[events["EVID"] == 0], chi.GaussianErrorModel()
+    )
+    problem.fix_parameters({"Sigma": 0.5})
+    fit = problem.fit(method)
+    t, y = events.dropna()[["TIME", "DV"]].to_numpy().T
+    design = np.column_stack([t, np.ones(len(t))]) / 0.5
+    precision = design.T @ design + np.diag([800, 0])
+    weights = np.linalg.solve(precision, design.T @ y / 0.5)
+    assert_allclose(fit.estimates, weights, rtol=1e-5)
+    assert fit.ofv == pytest.approx(np.sum((y / 0.5 - design @ weights) ** 2 + np.log(0.25)))
+    table = fit.learned().table
+    rows = np.column_stack([table["x"], np.ones(len(table))])
+    sds = np.sqrt(np.einsum("ni,ij,nj->n", rows, np.linalg.inv(precision), rows))
+    assert_allclose(table["upper"] - table["value"], 1.959964 * sds, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("unit", "size"), [(1e-3, 1e3), (1e3, 1e-4)])
+def test_the_units_of_inputs_and_outputs_do_not_matter(unit, size):
+    events, truth = effect_table([1, 3, 6], unit=unit)
+    problem = problem_of(
+        EFFECT.format("nn(x)"), NET.replace(l2=0), events.assign(DV=events.DV * size)
+    )
+    assert error(problem.fit("naive_pooled").predict()["PRED"], size * truth) < 0.015
+
+
+def test_a_penalty_that_overwhelms_an_input_is_named():
+    problem = problem_of(EFFECT.format("nn(x)"), NET, effect_table([1, 3], unit=1e-4)[0])
+    with pytest.warns(UserWarning, match="Input 0 of nn varies by only"):
+        problem.fit("naive_pooled", restarts=1)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "softplus", "relu"])
+def test_a_network_of_time_starts_from_predictions_of_zero(activation):
+    events, truth = effect_table([6] * 6)
+    events = events[events["EVID"] == 0].assign(TIME=lambda own: 70 * own["TIME"])
+    problem = problem_of("y = nn(t)", chi.MLP(1, 6, 1, activation=activation), events)
+    assert error(problem.fit("naive_pooled").predict()["PRED"], truth) < 0.015
+
+
+def test_the_error_does_not_vanish_when_weights_outnumber_observations():
+    events, truth = effect_table([6])
+    network = chi.MLP(1, 6, 6, 1, l2=0.01)
+    fit = problem_of("y = nn(t)", network, events[events["EVID"] == 0]).fit("naive_pooled")
+    assert fit.converged
+    assert 0.002 < fit.estimates["Sigma rel."] < 0.05
+    assert error(fit.predict()["PRED"], truth) < 0.03
+
+
+def test_a_network_gives_parameters_from_a_covariate():
+    events, truth = effect_table([1] * 12, lambda c: c - 2)
+    weights = np.repeat(np.linspace(40, 120, 12), 9)
+    events = events.assign(WT=weights, DV=events["DV"] * 2 / weights)
+    equations = "dot(x) = -k * x\ny = x / nn(WT)"
+    fit = problem_of(equations, chi.MLP(1, 3, 1), events, covariates=["WT"]).fit("naive_pooled")
+    assert_allclose(fit.learned()([50, 70, 110]), [25, 35, 55], rtol=0.03)
+
+
+@pytest.mark.parametrize("method", ["focei", "laplace", "vem"])
+def test_a_random_effect_as_an_input_gives_individual_curves(method):
+    problem, truth = mixed_problem()
+    fit = problem.fit(method, seed=1, restarts=3)
+    assert fit.converged
+    assert error(fit.predict()["IPRED"], truth) < 0.015
+    assert error(fit.predict()["PRED"], truth) > 0.05
+
+
+def test_a_seed_fixes_the_restarts_and_a_limit_is_reported():
+    problem = problem_of(EFFECT.format("nn(x)"), NET, effect_table([1, 3, 6])[0])
+    with pytest.warns(chi.ConvergenceWarning, match="limit"):
+        fits = [problem.fit("naive_pooled", max_iterations=3, seed=seed) for seed in (1, 1, 2)]
+    first, second, third = (fit.network_restarts for fit in fits)
+    assert len(first) == 8
+    assert first.equals(second)
+    assert not first.equals(third)
+
+
+def test_without_a_search_the_weights_are_the_seeded_ones():
+    problem = problem_of(EFFECT.format("nn(x)"), NET, effect_table([1, 3])[0])
+    fit = problem.fit("naive_pooled", max_iterations=0)
+    assert_array_equal(fit.estimates.filter(like="nn."), NET.draw_weights(np.random.default_rng(0)))
+
+
+def test_ctrl_c_during_the_restarts_keeps_the_best(monkeypatch):
+    problem = problem_of(EFFECT.format("nn(x)"), NET, effect_table([1, 3])[0])
+    advance = Descent.advance
+
+    def interrupted(descent, limit):
+        if descent.steps.max() > 20:
+            raise KeyboardInterrupt
+        return advance(descent, limit)
+
+    monkeypatch.setattr(Descent, "advance", interrupted)
+    with pytest.warns(chi.ConvergenceWarning, match="Interrupted"):
+        assert np.isfinite(problem.fit("naive_pooled").ofv)
+
+
+def test_what_cannot_serve_networks_says_so():
+    problem = problem_of(EFFECT.format("nn(x)"), NET, effect_table([1, 3])[0])
+    with pytest.raises(ValueError, match="a network"):
+        problem.fit("two_stage")
+    problem.set_population_model({"nn.w1[1,1]": chi.GaussianModel()})
+    with pytest.raises(ValueError, match="must be pooled"):
+        problem.fit("focei")
