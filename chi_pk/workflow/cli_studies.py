@@ -155,6 +155,7 @@ def sse(
     """
     from chi_pk.workflow.run_file import RunFile
 
+    settings: dict[str, Any]
     if is_run_file(source):
         file, path = RunFile(source), source
         problem, (initial, omega) = file.problem, file.given_values()

@@ -1,7 +1,7 @@
 """A problem or a fit as plain data, and back: dicts, lists, text, numbers and arrays of numbers."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,13 @@ from chi_pk.data.long_format import Keys, LongFormat
 from chi_pk.data.table import EventTable
 from chi_pk.estimation.result import Estimate, Iteration
 from chi_pk.workflow import plain_models
-from chi_pk.workflow.fit import Fit
-from chi_pk.workflow.fitting import Settings, Task
 from chi_pk.workflow.occasions import Occasions
 from chi_pk.workflow.plain_models import OwnModels, Plain
 from chi_pk.workflow.problem import ProblemModellingController
 from chi_pk.workflow.study import Study
+
+if TYPE_CHECKING:
+    from chi_pk.workflow.fit import Fit
 
 
 def plain_problem(problem: ProblemModellingController) -> Plain:
@@ -65,7 +66,7 @@ def problem_from(plain: Plain, models: Iterable[Any] = ()) -> ProblemModellingCo
     return problem
 
 
-def plain_fit(fit: Fit) -> Plain:
+def plain_fit(fit: "Fit") -> Plain:
     """The problem, the settings and the result."""
     settings, estimate = fit._task.settings, fit._estimate
     seed = settings.seed if isinstance(settings.seed, int | np.integer) else None
@@ -76,8 +77,11 @@ def plain_fit(fit: Fit) -> Plain:
     }
 
 
-def fit_from(plain: Plain, models: Iterable[Any] = ()) -> Fit:
+def fit_from(plain: Plain, models: Iterable[Any] = ()) -> "Fit":
     """The inverse of ``plain_fit``."""
+    from chi_pk.workflow.fit import Fit
+    from chi_pk.workflow.fitting import Settings, Task
+
     task = Task.of(problem_from(plain["problem"], models), Settings(**plain["settings"]))
     return Fit(task, estimate_from(plain["estimate"]))
 

@@ -21,7 +21,7 @@ from chi_pk.workflow.checkpoints import encoded
 from chi_pk.workflow.fingerprint import shipped
 
 START_SECONDS = 1.0  # roughly what a new process needs for its imports
-GRACE_SECONDS = 0.25  # A shorter run says too little of its pace.
+GRACE_SECONDS = 0.25  # Until then, one unfinished job says too little of the pace.
 BATCH_SECONDS = 0.15  # Short jobs travel together.
 
 Work = Callable[[Any], Any]
@@ -90,7 +90,7 @@ class LocalWorkers:
 
     def _help(self, k: int, queue: "_Queue", share: int, deliver: Deliver) -> None:
         while k not in self._executors and not queue.is_worth(k):
-            if queue.ended.wait(0.05):
+            if queue.ended.wait(0.03):
                 return
         try:
             self._call(k, [], share)  # It takes no job until it is ready.
@@ -141,7 +141,7 @@ class _Queue:
 
     def is_worth(self, k: int) -> bool:
         """Whether a k-th helper would still find work when it is ready."""
-        is_known = time.monotonic() - self._began > GRACE_SECONDS
+        is_known = self.n_done_here > 1 or time.monotonic() - self._began > GRACE_SECONDS
         n = len(self._waiting)
         return is_known and n >= k and n * self._pace() > START_SECONDS * (k + 1)
 
