@@ -38,7 +38,9 @@ def _load(read: Callable[[Path], T], path: Path, kind: str) -> T:
     try:
         return read(path)
     except ImportError as error:
-        raise ImportError(f"To read {kind} files, run: pip install 'chi-pk[formats]'") from error
+        raise ImportError(
+            f"To read {kind} files, run: pip install openpyxl pyarrow pyreadstat"
+        ) from error
     except Exception as error:  # These libraries share no type for a damaged file.
         raise ValueError(f"{path} is damaged, or is no {kind} file: {error}") from error
 

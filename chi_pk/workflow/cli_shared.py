@@ -107,7 +107,7 @@ def connected(scheduler: str | None) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise ValueError('--scheduler needs Dask: pip install "chi-pk[cluster]"') from None
+        raise ValueError("--scheduler needs Dask: pip install distributed") from None
     # Dask would take an empty address for a wish to start a cluster, and wait for a missing file.
     is_file = Path(scheduler).is_file()
     if not (is_file or re.search(r":[0-9]+$", scheduler)):

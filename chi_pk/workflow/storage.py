@@ -76,7 +76,7 @@ def load(path: str | os.PathLike[str], models: Iterable[Any] = ()) -> Any:
     if stored.attrs["chi_pk_format"] > FORMAT or kind not in ("posterior", "fit"):
         raise ValueError(
             f"{path} was written by the newer chi-pk {stored.attrs['chi_pk_version']}, and this is "
-            f"{chi_pk.__version__}. Upgrade with: pip install --upgrade chi-pk"
+            f"{chi_pk.__version__}. Install that version or a later one."
         )
     dataset = _converted(stored, lambda name: unquote(str(name)), _loaded_attributes)
     if kind == "posterior":
