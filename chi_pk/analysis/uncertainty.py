@@ -16,6 +16,8 @@ _ROWS_AT_ONCE = 4096  # subjects times points
 # Curvatures relative to those along the axes. Below the first a direction is flat. Below the
 # second it is flat if no subject's likelihood changes along it, which rounding blurs far less.
 _FLAT, _NEARLY_FLAT, _NO_SCORE = 1e-7, 1e-2, 1e-8
+_IDLE = 1e-10  # the change in log L over a step, below which a parameter does nothing
+_LOPSIDED = 0.2  # Curvatures that differ by this share between the sides have met a jump.
 _INVOLVED = 0.05  # a parameter's share in a flat direction
 _DF = 8  # of the t distribution that SIR proposes from
 _JACKKNIFE_GROUPS = 100
@@ -123,7 +125,7 @@ class Curvature:
         """R, where RR' inverts the Hessian outside its flat directions; and who is in those."""
         diagonal = self._hessian.diagonal()
         # The step is 0.02 standard errors or 1% of the value, whichever is less.
-        idle = diagonal * self._steps**2 < 1e-10
+        idle = diagonal * self._steps**2 < _IDLE
         scale = np.where(idle, 0.0, 1 / np.sqrt(np.where(idle, 1.0, diagonal)))
         roots, axes = np.linalg.eigh(self._hessian * np.outer(scale, scale))
         flat = roots < _FLAT
@@ -139,38 +141,56 @@ class Curvature:
         shifts = np.eye(len(self._theta))[free] * steps[:, None]
         return np.concatenate([self._theta + shifts, self._theta - shifts])
 
+    @np.errstate(all="ignore")
     def _differences(self, free: Indices, steps: Array) -> Array:
         """Minus the log-density's second derivatives. A row is NaN if its step fails."""
 
-        def gradients(points: Array) -> Array:
-            values, by_subject = self._objective.values_and_gradients(points)
-            total = 0.5 * by_subject.sum(1)
-            if self._model.prior is not None:
-                total -= self._model.prior.values_and_gradients(points)[1]
-            return np.where(np.isfinite(values).all(1, keepdims=True), total, np.nan)
+        def by_subject(points: Array) -> Array:
+            values, gradients = self._objective.values_and_gradients(points)
+            is_finite = np.isfinite(values).all(1)[:, None, None]
+            return np.where(is_finite, 0.5 * gradients[..., free], np.nan)
+
+        def sides(gradients: Callable[[Array], Array]) -> Array:
+            middle = gradients(self._theta[None])  # Batches start from its modes.
+            up, down = np.split(self._in_blocks(gradients, self._around(free, steps)), 2)
+            return np.array([up - middle, middle - down, (up - down) / 2]) / steps[:, None, None]
 
         if not len(free):
             return np.empty((0, 0))
-        self._objective.values(self._theta)  # Batches start from its modes.
-        up, down = np.split(self._in_blocks(gradients, self._around(free, steps)), 2)
-        with np.errstate(all="ignore"):
-            return (up - down)[:, free] / (2 * steps[:, None])
+        bends = sides(lambda points: by_subject(points).sum(1, keepdims=True))
+        if self._objective.method.is_conditional and _has_jumped(bends, steps).any():
+            # A subject's gradient jumps where its mode crosses a kink. Take the calmest.
+            bends = sides(by_subject)
+            calmest = np.abs(bends * steps).max(3, keepdims=True).argmin(0, keepdims=True)
+            has_jumped = _has_jumped(bends, steps)[..., None]
+            bends = np.where(has_jumped, np.take_along_axis(bends, calmest, 0), bends)
+        if self._model.prior is not None:
+            prior = sides(lambda points: -self._model.log_prior(points)[1][:, None, free])
+            bends = np.concatenate([bends, prior], 2)
+        return bends[2].sum(1)
 
     def _log_densities(self, points: Array) -> Array:
         logs = -0.5 * self._in_blocks(lambda block: self._objective.values(block).sum(1), points)
         return logs if self._model.prior is None else logs + self._model.prior.values(points)
 
     def _in_blocks(self, function: Callable[[Array], Array], points: Array) -> Array:
-        from tqdm.auto import tqdm
+        from chi_pk.progress import Progress
 
         step = max(_ROWS_AT_ONCE // self._model.n_ids, 1)
-        firsts = tqdm(range(0, len(points), step), disable=None, delay=1, leave=False)
+        firsts = Progress(range(0, len(points), step), leave=False)
         return np.concatenate([function(points[first : first + step]) for first in firsts])
 
     def _embedded(self, matrix: Array) -> Array:
         whole = np.zeros((len(self._theta), len(self._theta)))
         whole[np.ix_(self.free, self.free)] = matrix
         return whole
+
+
+def _has_jumped(sides: Array, steps: Array) -> Mask:
+    """Where forward, backward and central differences ``(3, n, n_parts, n)`` disagree."""
+    least = np.abs(sides).min(0).sum(1).diagonal()
+    sizes = np.sqrt(np.maximum(least, _IDLE / steps**2))
+    return (np.abs(sides[0] - sides[1]) > _LOPSIDED * sizes[:, None, None] * sizes).any(2)
 
 
 def jackknife(statistic: Callable[[Mask], Array], used: Mask) -> Array:

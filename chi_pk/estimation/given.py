@@ -136,6 +136,8 @@ def check_within(quantities: Quantities, theta: Array, lower: Array, upper: Arra
         name, values = quantities.names[index], np.array([theta, lower, upper])[:, index]
         if quantities.roles[index].kind == "mean":
             name, values = quantities.labels[index], quantities.link(index).invert(values)
+        elif quantities.roles[index].kind == "sd":
+            name, values = quantities.labels[index], values**2
         value, low, high = values
         raise ValueError(f"{name} is {value:g}, but must lie between {low:g} and {high:g}.")
 

@@ -18,7 +18,8 @@ from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.models.error.looping import LoopingChannel
 
 STOCHASTIC = ("saem", "vem")
-METHODS = ("naive_pooled", "fo", "foce", "focei", "laplace", "agq", *STOCHASTIC)
+CONDITIONAL = ("foce", "focei", "laplace", "agq")
+METHODS = ("naive_pooled", "fo", *CONDITIONAL, *STOCHASTIC)
 MOST_EFFECTS_ON_A_GRID = 4  # when the method does not ask for one
 
 
@@ -45,9 +46,8 @@ def estimate(
         _refuse_unknown(method, options, inspect.unwrap(module.estimate).__kwdefaults__)
         result = module.estimate(model, start, max_iterations, rng, monitor, **options)
     else:
-        result = search.estimate(
-            objective(model, method, **options), start, max_iterations, monitor, may_give_up
-        )
+        own, highest = objective(model, method, **options), options.get("highest_modes", False)
+        result = search.estimate(own, start, max_iterations, monitor, may_give_up, highest)
     result.history = monitor.history
     return result
 
@@ -57,7 +57,8 @@ def objective(model: MixedModel, method: str, **options: Any) -> Objective:
     if method in STOCHASTIC:
         method, options = "agq" if model.n_effects <= MOST_EFFECTS_ON_A_GRID else "laplace", {}
     check(model, method)
-    _refuse_unknown(method, options, ["n_nodes"] if method == "agq" else [])
+    known = ["n_nodes"] * (method == "agq") + ["highest_modes"] * (method in CONDITIONAL)
+    _refuse_unknown(method, options, known)
     if not model.random_dims:
         return Objective(model, Method(pooled.marginal, is_conditional=False))
     if method == "agq":

@@ -1,4 +1,7 @@
-"""Searching on from an end at which the data leave the variances loose.
+"""Searching on from an end that may be one of many: among jumps, or with loose variances.
+
+Jumps, as from a lag time, fence a search in. The exact likelihood has none, so a short run of SAEM
+crosses them.
 
 The conditional methods treat each subject's likelihood as a Gaussian about one mode. Loose
 variances let a search lower the objective by making that untrue: large ones bend the likelihoods
@@ -20,7 +23,7 @@ from chi_pk.estimation.importance import Gaussians, marginal_likelihood
 from chi_pk.estimation.matrices import root_of
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.quantities import Quantities
-from chi_pk.estimation.restraint import FIRM, WEAK, restrained
+from chi_pk.estimation.restraint import FIRM, WEAK, Restraint, restrained
 from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.estimation.starts import completed
 from chi_pk.estimation.trust_region import ROUGH_END
@@ -28,6 +31,7 @@ from chi_pk.estimation.trust_region import ROUGH_END
 SAME, CLEARLY, FAR = 0.01, 2.0, 10.0  # in -2 log L
 TRIAL_ITERATIONS = 25
 N_DRAWS = 512
+SPREAD = 0.3  # the least SD on a log or logit scale from which SAEM starts
 ADVICE = 'Use fewer random effects, or "saem".'
 
 
@@ -61,10 +65,13 @@ class Recovery:
     def after(self, first: Estimate, start: Array, quantities: Quantities) -> Estimate:
         """The fit that follows from a ``first`` search, which began at ``start``."""
         try:
-            if first.converged:
-                result = self._released(first.theta, self._judged(first))
+            if not first.loose:
+                result = self._across_jumps(first)
+            elif first.converged:
+                result = self._across_jumps(self._released(first.theta, self._judged(first)))
             else:
                 result = self._released(self._best_trial(first.theta, start, quantities), None)
+                result = self._across_jumps(result)
                 result.message += (
                     " A first search strayed to where the approximation fails, so this is the best "
                     "of several starts, which may be far from the one given."
@@ -75,6 +82,24 @@ class Recovery:
         self._monitor.record(result.theta, result.objective)
         result.history = self._monitor.history
         return result
+
+    def _across_jumps(self, end: Estimate) -> Estimate:
+        """The end of a search from where SAEM leads, if that is lower and its variances hold."""
+        if not end.rough or end.restraint:
+            return end
+        model, theta = self._model, end.theta
+        # A variance that has collapsed would keep the subjects where they are.
+        is_spread = Restraint(model, WEAK).precisions > 0
+        theta = np.where(is_spread, np.clip(np.maximum(theta, SPREAD), None, model.upper), theta)
+        with suppress(ValueError):
+            led = methods.estimate(model, "saem", theta, TRIAL_ITERATIONS, 0, n_importance=1)
+            if led.interrupted:
+                raise KeyboardInterrupt
+            other = self._search(model, led.theta, self._left(), self._monitor, True)
+            is_lower = other.objective < end.objective - SAME or not end.converged
+            if other.converged and is_lower and not other.loose:
+                return other
+        return end
 
     def _best_trial(self, end: Array, start: Array, quantities: Quantities) -> Array:
         """The best of short restrained searches: that from ``end``, unless it is clearly beaten."""
@@ -146,11 +171,21 @@ class Recovery:
         monitor: Monitor,
         fallback: Judged | None = None,
     ) -> Judged:
+        return self._judged(self._search(model, theta, limit, monitor, fallback is not None))
+
+    def _search(
+        self,
+        model: MixedModel,
+        theta: Array,
+        limit: int | None,
+        monitor: Monitor,
+        may_give_up: bool,
+    ) -> Estimate:
         objective = methods.objective(model, self._method, **self._options)
-        estimate = search.estimate(objective, theta, limit, monitor, fallback is not None)
+        estimate = search.estimate(objective, theta, limit, monitor, may_give_up)
         if estimate.interrupted:
             raise KeyboardInterrupt
-        return self._judged(estimate)
+        return estimate
 
     def _judged(self, estimate: Estimate) -> Judged:
         """All estimates get the same random numbers, so their differences have less noise."""

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.progress import is_watched
 
 QUIET_SECONDS = 1.0  # A fit that ends sooner shows no table.
 SHOWN_PARAMETERS = 8
+SHOWN_ROWS = 30  # After these, a table that nobody asked for gains a row a second.
 
 
 class Iteration(NamedTuple):
@@ -37,6 +39,7 @@ class Estimate:
     on_boundary: list[str] = field(default_factory=list)  # names of θ
     interrupted: bool = False  # by Ctrl-C
     loose: bool = False  # The variances are, so `recovery` should take over.
+    rough: bool = False  # The search met jumps, so `recovery` should look further.
     restraint: float = 0.0  # the scale of the `Restraint` under which it is the optimum, if any
     monte_carlo_error: float = 0.0  # the standard error of `objective`
     # With networks: each restart's θ and then its objective, best first.
@@ -60,9 +63,9 @@ class Monitor:
         self.history: list[Iteration] = []
         self.best: Iteration | None = None
         self._names, self._offset = list(names)[:SHOWN_PARAMETERS], offset
-        self._n_shown = 0
+        self._n_shown, self._is_complete = 0, bool(display)
         self._shown_from = -np.inf if display else np.inf
-        if display is None and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        if display is None and is_watched():
             self._shown_from = time.monotonic() + QUIET_SECONDS
 
     def record(self, theta: Array, objective: float, gradient: float = np.nan) -> None:
@@ -77,7 +80,10 @@ class Monitor:
     def _show(self) -> None:
         headings = ["Iteration", "Objective", "Gradient", *self._names]
         rows = [] if self._n_shown else [headings]
-        for number, objective, gradient, theta in self.history[self._n_shown :]:
+        due = self.history[self._n_shown :]
+        if not self._is_complete and len(self.history) > SHOWN_ROWS:
+            due, self._shown_from = due[-1:], time.monotonic() + QUIET_SECONDS
+        for number, objective, gradient, theta in due:
             values = (f"{value:.4g}" for value in theta[: len(self._names)])
             rows.append(
                 [str(number), f"{objective - self._offset:.4f}", f"{gradient:.2g}", *values]

@@ -60,7 +60,7 @@ class Search:
             hessian += (vectors * np.maximum(values, 0)) @ vectors.T
         return hessian
 
-    def is_loose(self, point: Point) -> bool:
+    def is_loose(self, point: Point, least: float = LOOSE) -> bool:
         """Whether the variances are so large and ill determined that a weak prior moves them."""
         coordinates, x = self.coordinates, point.x
         precisions = 2 * Restraint(self.model, WEAK).precisions
@@ -68,7 +68,7 @@ class Search:
             coordinates.to_v(x), precisions * coordinates.to_theta(x)
         )
         hessian = self.expected_hessian(point) + np.diag(precisions.max() * (pull != 0))
-        return Quadratic(self, point._replace(gradient=pull), hessian).remaining > LOOSE
+        return Quadratic(self, point._replace(gradient=pull), hessian).remaining > least
 
     def _evaluate(self, xs: Array, near: Point | None) -> tuple[Array, Array, Evaluation]:
         result = self.objective.evaluate(self.coordinates.to_v(xs), near and near.details.expansion)
@@ -96,6 +96,7 @@ def estimate(
     max_iterations: int | None,
     monitor: Monitor,
     may_give_up: bool = False,
+    highest_modes: bool = False,
 ) -> Estimate:
     """Search from a start. After Ctrl-C the result is the best point so far.
 
@@ -108,10 +109,10 @@ def estimate(
         raise ValueError(_why_not(search, start, point))
     limit = MAX_ITERATIONS if max_iterations is None else max_iterations
     if not limit or not len(start):
+        point = search.verified(point) if limit or highest_modes else point
         monitor.record(start, point.value)
-        if limit:
-            return _result(search, search.verified(point), start, True, "All parameters are fixed.")
-        return _result(search, point, start, False, "Evaluated at the start, without a search.")
+        why = "All parameters are fixed." if limit else "Evaluated at the start, without a search."
+        return _result(search, point, start, bool(limit), why)
 
     def report(accepted: Point, gradient: float) -> None:
         nonlocal point
@@ -120,9 +121,10 @@ def estimate(
 
     tolerance = TOLERANCE if model.random_dims else POOLED_TOLERANCE
     is_watched = may_give_up and objective.method.is_conditional and model.prior is None
+    is_watched &= not model.weights
     is_astray = search.is_loose if is_watched else None
     try:
-        point, converged, message = (
+        point, converged, message, met_jumps = (
             weight_search.minimise(model, start, search, point, max_iterations, report)
             if model.weights
             else minimise(search, point, tolerance, limit, report, is_astray)
@@ -133,8 +135,13 @@ def estimate(
         return result
     result = _result(search, point, search.coordinates.to_theta(point.x), converged, message)
     result.on_boundary = _on_boundary(search, point)
+    result.rough = met_jumps and objective.method.is_conditional
     if is_watched:
-        result.loose = search.is_loose(point) if converged else message == ASTRAY[1]
+        # Singular matrices of each rank have minima of their own.
+        roles = zip(model.names, model.flat.roles, strict=True)
+        is_singular = any(r.kind == "correlation" and n in result.on_boundary for n, r in roles)
+        least = LOOSE / 5 if is_singular else LOOSE
+        result.loose = search.is_loose(point, least) if converged else message == ASTRAY[1]
     return result
 
 

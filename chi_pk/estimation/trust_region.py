@@ -21,6 +21,7 @@ DIFFERENCE = 1e-3  # in standard errors
 LARGEST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-7  # in reaches
 SHORT, SLIGHT, HIGHEST_CLIFF = 0.02, 0.05, 10.0  # a step's length, its gain, and what it may cross
 ROUGH = 3  # jumps
+LONG = 6  # times the patience
 
 SMOOTH_END = True, "The gradient vanishes."
 NOISY_END = True, "The gradient vanishes, within the solver's noise."
@@ -40,6 +41,7 @@ class Outcome(NamedTuple):
     point: Point
     converged: bool
     message: str
+    met_jumps: bool = False
 
 
 def minimise(
@@ -53,22 +55,23 @@ def minimise(
     """Search until no more than ``tolerance`` is left to gain.
 
     ``report`` gets each accepted point, and the gradient's length in standard errors. Once there
-    are jumps, the search is given up at any point that ``is_astray``.
+    are jumps, or the search is long, it is given up at any point that ``is_astray``.
     """
     search, reported = _Search(landscape, point, tolerance), None
     while True:
         model = Quadratic(landscape, search.point, search.hessian)
         if search.point is not reported:
             report(reported := search.point, model.remaining**0.5)
-            if search.is_rough and is_astray and is_astray(search.point):
-                return Outcome(search.point, *ASTRAY)
+            is_doubtful = search.is_rough or search.iteration > LONG * search.patience
+            if is_doubtful and is_astray and is_astray(search.point):
+                return Outcome(search.point, *ASTRAY, search.is_rough)
         if search.iteration >= max_iterations:
             message = f"Stopped at the limit of {max_iterations} iterations."
             return Outcome(search.best, False, message)
         if end := search.advance(model):
             if search.point is not reported:
                 report(search.point, np.nan)
-            return Outcome(search.point, *end)
+            return Outcome(search.point, *end, search.is_rough)
 
 
 class _Search:
