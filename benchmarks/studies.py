@@ -2,7 +2,8 @@
 
 The study is simulated, with one oral dose and 10 samples a subject, and is fitted by FOCEI. Unlike
 in the other scripts, times are on the wall clock, so the machine needs two idle cores. Local times
-include starting the second process. A cluster's workers are running and have fitted once. Every
+include starting the second process, which weighs on a short study.
+A cluster's workers are running and have fitted once. Every
 table of replicates must equal the first, bit for bit.
 """
 
@@ -46,6 +47,7 @@ def rows(n_subjects: int, n_replicates: int) -> Iterator[harness.Row]:
         reference = first if reference is None else reference
         faults = {"numbers differ": not (first.equals(reference) and second.equals(reference))}
         yield {
+            "subjects": n_subjects,
             "where": name,
             "one worker s": one,
             "two workers s": two,
@@ -57,12 +59,12 @@ def rows(n_subjects: int, n_replicates: int) -> Iterator[harness.Row]:
 
 def main() -> bool:
     parser = harness.parser(__doc__)
-    parser.add_argument("--subjects", type=int, default=300)
+    parser.add_argument("--subjects", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--replicates", type=int, default=200)
     given = parser.parse_args()
     return harness.report(
-        f"{given.replicates} replicates of {given.subjects} subjects (target: a ratio of {TARGET})",
-        rows(given.subjects, given.replicates),
+        f"{given.replicates} replicates (target: a ratio of {TARGET})",
+        (row for n in given.subjects for row in rows(n, given.replicates)),
     )
 
 

@@ -15,6 +15,8 @@ from contextlib import AbstractContextManager, suppress
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from tqdm import tqdm
+
 import chi_pk
 from chi_pk.kernel import threads
 from chi_pk.workflow.checkpoints import encoded
@@ -246,6 +248,7 @@ def _prepare() -> None:
     """Ctrl-C and the progress bars are the parent's."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
 
 
 def _one_blas_thread() -> AbstractContextManager[Any]:

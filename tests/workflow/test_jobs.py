@@ -154,12 +154,14 @@ def test_a_dead_worker_costs_at_most_its_own_job(tmp_path, monkeypatch):
 SCRIPT = """
 import os, sys, time
 import chi_pk
+from chi_pk.progress import Progress
 from chi_pk.workflow.jobs import Runner
 
 class Own:
     def plain(self):
         return self
     def __call__(self, x):
+        Progress().close()
         if "again" not in sys.argv:
             open(f"began-{x}-{os.getpid()}", "w").close()
             time.sleep(600 if x in (0, 3) else 0)
@@ -186,7 +188,9 @@ def test_ctrl_c_ends_the_workers_of_an_unguarded_script_and_keeps_their_results(
             while not (marks := list(tmp_path.glob("began-3-*"))) and process.poll() is None:
                 time.sleep(0.05)
             process.send_signal(signal.SIGINT)
-            assert "2 finished jobs are kept" in process.communicate(timeout=60)[1]
+            said = process.communicate(timeout=60)[1]
+            assert "2 finished jobs are kept" in said
+            assert "leaked" not in said
         finally:
             process.kill()
     with pytest.raises(ProcessLookupError):
