@@ -2,9 +2,8 @@
 
 The study is simulated, with one oral dose and 10 samples a subject, and is fitted by FOCEI. Unlike
 in the other scripts, times are on the wall clock, so the machine needs two idle cores. Local times
-include starting the second process, which weighs on a short study.
-A cluster's workers are running and have fitted once. Every
-table of replicates must equal the first, bit for bit.
+include starting the second process, which weighs on a short study. A cluster's workers are running
+and have fitted once. Every table of replicates must equal the first, bit for bit.
 """
 
 import sys
