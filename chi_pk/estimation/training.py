@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.densities.subjects import SubjectLikelihoods
@@ -24,6 +23,7 @@ from chi_pk.estimation.quasi_newton import Descent
 from chi_pk.estimation.weight_scales import Scaling
 from chi_pk.estimation.weight_search import MAX_ITERATIONS, TOLERANCE
 from chi_pk.estimation.weight_starts import Starts
+from chi_pk.progress import Progress
 
 N_RESTARTS = 8
 ROUGH_ERROR = 0.03  # the relative error that a rough fit assumes, so that no penalty silences it
@@ -134,7 +134,7 @@ class _Batch:
         for count, iterations in RACE if len(self.thetas) > 1 else ():
             chosen = self.order()[:count]
             self.values = np.full(len(self.thetas), np.nan)
-            for row in tqdm(chosen, "Comparing restarts", disable=None, delay=1, leave=False):
+            for row in Progress(chosen, "Comparing restarts", leave=False):
                 with suppress(ValueError):  # The method of the fit itself will say what is wrong.
                     limit = min(iterations, self._limit)
                     end = methods.estimate(self._model, "focei", self.thetas[row], limit)
@@ -191,7 +191,7 @@ class _Batch:
         steps = min(steps, self._limit)
         descent = Descent(function, self._u[:, free], *self._ends[:, free], tolerance)
         try:
-            with tqdm(desc="Training", unit=" rounds", disable=None, delay=1, leave=False) as bar:
+            with Progress(desc="Training", unit=" rounds", leave=False) as bar:
                 while descent.advance(steps) is not None:
                     bar.update()
         finally:
