@@ -1,4 +1,6 @@
-"""Searching on from an end that may be one of many: among jumps, or with loose variances.
+"""Searching on from an end that may be one of many: on a ridge, among jumps, or loose.
+
+A search that creeps along a ridge starts afresh.
 
 Jumps, as from a lag time, fence a search in. The exact likelihood has none, so a short run of SAEM
 crosses them.
@@ -32,6 +34,10 @@ SAME, CLEARLY, FAR = 0.01, 2.0, 10.0  # in -2 log L
 TRIAL_ITERATIONS = 25
 N_DRAWS = 512
 SPREAD = 0.3  # the least SD on a log or logit scale from which SAEM starts
+RESTARTED = (
+    " A first search strayed, so this is the best of several starts. It may be far from the one "
+    "given."
+)
 ADVICE = 'Use fewer random effects, or "saem".'
 
 
@@ -65,17 +71,15 @@ class Recovery:
     def after(self, first: Estimate, start: Array, quantities: Quantities) -> Estimate:
         """The fit that follows from a ``first`` search, which began at ``start``."""
         try:
-            if not first.loose:
-                result = self._across_jumps(first)
-            elif first.converged:
-                result = self._across_jumps(self._released(first.theta, self._judged(first)))
+            if first.loose and not first.converged:
+                trial = self._best_trial(first.theta, self._fresh_starts(start, quantities))
+                result = self._across_jumps(self._released(trial, None))
+                result.message += RESTARTED
             else:
-                result = self._released(self._best_trial(first.theta, start, quantities), None)
+                result = self._afresh(first, start, quantities) if first.slow else first
+                if result.loose:
+                    result = self._released(result.theta, self._judged(result))
                 result = self._across_jumps(result)
-                result.message += (
-                    " A first search strayed to where the approximation fails, so this is the best "
-                    "of several starts, which may be far from the one given."
-                )
         except KeyboardInterrupt:
             result = first
             result.converged, result.message, result.interrupted = False, "Interrupted.", True
@@ -101,14 +105,28 @@ class Recovery:
                 return other
         return end
 
-    def _best_trial(self, end: Array, start: Array, quantities: Quantities) -> Array:
+    def _fresh_starts(self, start: Array, quantities: Quantities) -> list[Array]:
+        """Those of a fit without ``initial``. Covariate effects have no search, so they stay."""
+        given = np.where([role.kind == "effect" for role in self._model.flat.roles], start, np.nan)
+        try:
+            return completed(self._model, quantities, given, search=True)
+        except ValueError:
+            return []
+
+    def _afresh(self, end: Estimate, start: Array, quantities: Quantities) -> Estimate:
+        """The end of a search from the data's own start, if that is far better."""
+        for theta in self._fresh_starts(start, quantities):
+            with suppress(ValueError):
+                other = self._search(self._model, theta, self._left(), self._monitor, True)
+                if other.converged and other.objective < end.objective - FAR * end.converged:
+                    other.message += RESTARTED
+                    return other
+        return end
+
+    def _best_trial(self, end: Array, others: list[Array]) -> Array:
         """The best of short restrained searches: that from ``end``, unless it is clearly beaten."""
-        starts, model = [end], restrained(self._model, WEAK)
-        with suppress(ValueError):  # Then the search's own is all there is.
-            is_kept = [role.kind == "effect" for role in model.flat.roles]
-            starts += completed(self._model, quantities, np.where(is_kept, start, np.nan), True)
-        best, least = start, np.inf
-        for theta in starts:
+        model, best, least = restrained(self._model, WEAK), end, np.inf
+        for theta in [end, *others]:
             with suppress(ValueError):
                 trial = self._run(model, theta, TRIAL_ITERATIONS, Monitor(display=False))
                 if (score := trial.exact + CLEARLY * (theta is not end)) < least:

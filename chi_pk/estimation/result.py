@@ -40,6 +40,7 @@ class Estimate:
     interrupted: bool = False  # by Ctrl-C
     loose: bool = False  # The variances are, so `recovery` should take over.
     rough: bool = False  # The search met jumps, so `recovery` should look further.
+    slow: bool = False  # The search crept, as along a ridge, so `recovery` should start afresh.
     restraint: float = 0.0  # the scale of the `Restraint` under which it is the optimum, if any
     monte_carlo_error: float = 0.0  # the standard error of `objective`
     # With networks: each restart's θ and then its objective, best first.

@@ -11,7 +11,7 @@ from chi_pk.estimation.objective import Evaluation, Objective
 from chi_pk.estimation.quadratic import Point, Quadratic
 from chi_pk.estimation.restraint import WEAK, Restraint
 from chi_pk.estimation.result import Estimate, Monitor
-from chi_pk.estimation.trust_region import ASTRAY, minimise
+from chi_pk.estimation.trust_region import ASTRAY, LONG, PATIENCE, minimise
 
 MAX_ITERATIONS = 1000
 TOLERANCE, POOLED_TOLERANCE = 1e-6, 1e-8  # what may be left to gain, in -2 log L
@@ -137,6 +137,8 @@ def estimate(
     result.on_boundary = _on_boundary(search, point)
     result.rough = met_jumps and objective.method.is_conditional
     if is_watched:
+        is_long = len(monitor.history) > LONG * (PATIENCE + len(start))
+        result.slow = is_long and (converged or max_iterations is None)
         # Singular matrices of each rank have minima of their own.
         roles = zip(model.names, model.flat.roles, strict=True)
         is_singular = any(r.kind == "correlation" and n in result.on_boundary for n, r in roles)

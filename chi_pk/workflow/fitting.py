@@ -112,7 +112,7 @@ class Task:
         arguments = settings.max_iterations, settings.seed, monitor
         method, options = settings.estimator, settings.options
         result = methods.estimate(model, method, theta, *arguments, True, **options)
-        if not (result.loose or result.rough):
+        if not (result.loose or result.rough or result.slow):
             return result
         from chi_pk.estimation.recovery import Recovery
 
