@@ -53,7 +53,7 @@ def grid(
         n_columns,
         subplot_titles=[escape(title) for title in titles],
         vertical_spacing=gap / height,
-        horizontal_spacing=0.08 if axes else 0.06,
+        horizontal_spacing=0.11 if axes else 0.06,
     )
     traces, listed = [], {None}
     for i, panel in enumerate(panels):
