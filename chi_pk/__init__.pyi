@@ -69,8 +69,8 @@ from .sampling.controller import SamplingController as SamplingController
 from .sampling.nuts import NUTS as NUTS
 from .sampling.summary import summary as summary
 from .workflow.problem import ProblemModellingController as ProblemModellingController
-from .workflow.storage import load as load
-from .workflow.storage import save as save
+from .workflow.storage.netcdf import load as load
+from .workflow.storage.netcdf import save as save
 
 __version__: str
 from .analysis.comparison import compare as compare
@@ -81,5 +81,5 @@ from .models.error import TruncatedErrorModel as TruncatedErrorModel
 from .symbolic.networks import MLP as MLP
 from .workflow.fit import Fit as Fit
 from .analysis.loo import compare_loo as compare_loo
-from .workflow.scoring import to_arviz as to_arviz
-from .workflow.provenance import problem_of as problem_of
+from .workflow.posteriors.scoring import to_arviz as to_arviz
+from .workflow.storage.provenance import problem_of as problem_of

@@ -1,1 +1,1 @@
-"""The problem controller, storage and the command line."""
+"""The problem controller and its fits, with their studies, files, reports and commands."""

@@ -13,19 +13,19 @@ import numpy as np
 from chi_pk.arrays import Seed, whole_number
 from chi_pk.estimation.result import Estimate
 from chi_pk.exceptions import ConvergenceWarning
-from chi_pk.workflow import fitting
+from chi_pk.workflow.fits import fitting
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from chi_pk.workflow.fit_precision import Precision
-    from chi_pk.workflow.fit_subjects import Individuals
-    from chi_pk.workflow.fit_vpc import VPC
-    from chi_pk.workflow.jobs import Checkpoint
-    from chi_pk.workflow.learned import LearnedFunction
+    from chi_pk.workflow.fits.learned import LearnedFunction
+    from chi_pk.workflow.fits.precision import Precision
+    from chi_pk.workflow.fits.subjects import Individuals
+    from chi_pk.workflow.fits.vpc import VPC
+    from chi_pk.workflow.jobs.runner import Checkpoint
     from chi_pk.workflow.problem import ProblemModellingController
-    from chi_pk.workflow.refits import Restarts
-    from chi_pk.workflow.stepwise import CovariateSearch
+    from chi_pk.workflow.studies.refits import Restarts
+    from chi_pk.workflow.studies.stepwise import CovariateSearch
 
 
 class Fit:
@@ -195,7 +195,7 @@ class Fit:
         :param along: The input that varies, by its position or its text in the equations.
         :param band: ``"laplace"``, or ``"restarts"`` for the range of those that fit well.
         """
-        from chi_pk.workflow.learned import LearnedFunction
+        from chi_pk.workflow.fits.learned import LearnedFunction
 
         return LearnedFunction(self, network, along, output, band, level)
 
@@ -259,7 +259,7 @@ class Fit:
         :param n: The number of simulations behind ``NPDE``.
         :param columns: Further columns of the data to add, or ``True`` for all.
         """
-        from chi_pk.workflow.fit_tables import Observed
+        from chi_pk.workflow.fits.tables import Observed
 
         n, rng = whole_number(n, "n", 20), np.random.default_rng(seed)
         return Observed(self._individuals).residuals(n, rng, columns)
@@ -295,8 +295,8 @@ class Fit:
         :param units: For the figure's axes, by output or ``"TIME"``.
         """
         from chi_pk.analysis.bins import checked_bins
-        from chi_pk.workflow.fit_tables import Observed
-        from chi_pk.workflow.fit_vpc import Check
+        from chi_pk.workflow.fits.tables import Observed
+        from chi_pk.workflow.fits.vpc import Check
 
         n, rng = whole_number(n, "n", 2), np.random.default_rng(seed)
         observed, bins = Observed(self._individuals), checked_bins(bins)
@@ -325,7 +325,7 @@ class Fit:
             for their doses, times and covariates. ``SOURCE`` then says which.
         :param client: With ``checkpoint``, as in ``bootstrap``, for over a million values.
         """
-        from chi_pk.workflow.large_simulation import simulate
+        from chi_pk.workflow.studies.large_simulation import simulate
 
         n, rng = whole_number(n, "n", 1), np.random.default_rng(seed)
         if uncertainty:
@@ -364,7 +364,7 @@ class Fit:
         :param checkpoint: A folder that keeps finished jobs. By default the cache keeps them until
             the study ends, so that the same call resumes it. ``False`` keeps none.
         """
-        from chi_pk.workflow.refits import bootstrap
+        from chi_pk.workflow.studies.refits import bootstrap
 
         return bootstrap(self, n, seed, client, stratify, checkpoint)
 
@@ -378,7 +378,7 @@ class Fit:
         checkpoint: "Checkpoint" = True,
     ) -> "Restarts":
         """Fit from ``n`` starts within a ``factor`` of the estimates: ``.table`` and ``.best``."""
-        from chi_pk.workflow.refits import multistart
+        from chi_pk.workflow.studies.refits import multistart
 
         return multistart(self, n, factor, seed, client, checkpoint)
 
@@ -396,7 +396,7 @@ class Fit:
         ``effects`` is as in ``{"CL": {"WT": ["power", "linear"], "SEX": "categorical"}}``; the
         fourth form is ``"exponential"``. The result has ``.table``, ``.effects`` and ``.fit``.
         """
-        from chi_pk.workflow.stepwise import search
+        from chi_pk.workflow.studies.stepwise import search
 
         return search(self, effects, forward, backward, client, checkpoint)
 
@@ -408,7 +408,7 @@ class Fit:
         The columns are ``parameter covariate value reference ratio lower upper``. The 95%
         intervals come from ``n`` draws by a ``method`` of ``infer``; ``None`` gives none.
         """
-        from chi_pk.workflow.covariate_ratios import covariate_ratios
+        from chi_pk.workflow.fits.covariate_ratios import covariate_ratios
 
         draws, rng = np.empty((0, len(self._theta))), np.random.default_rng(seed)
         if method is not None:
@@ -422,7 +422,7 @@ class Fit:
         ``"etas"``, ``"eta_qq"``, ``"covariates"``, ``"forest"``, ``"convergence"``, ``"diagram"``
         or ``"vpc"``.
         """
-        from chi_pk.workflow.fit_figures import plot
+        from chi_pk.workflow.reports.fit_figures import plot
 
         return plot(self, kind, units, options)
 
@@ -443,35 +443,35 @@ class Fit:
         :param sections: Your own ``plots.Section`` objects, which follow the estimates.
         :param seed: For the page's own simulations.
         """
-        from chi_pk.workflow.fit_report import fit_report
+        from chi_pk.workflow.reports.fit_report import fit_report
 
         fit_report(self, path, title, units, vpc, sections, seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its model and data, to a netCDF file that ``chi_pk.load`` reads."""
-        from chi_pk.workflow.storage import save
+        from chi_pk.workflow.storage.netcdf import save
 
         save(self, path)
 
     def __repr__(self) -> str:
-        from chi_pk.workflow.fit_summary import as_text
+        from chi_pk.workflow.reports.fit_summary import as_text
 
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from chi_pk.workflow.fit_summary import as_html
+        from chi_pk.workflow.reports.fit_summary import as_html
 
         return as_html(self)
 
     @cached_property
     def _individuals(self) -> "Individuals":
-        from chi_pk.workflow.fit_subjects import Individuals
+        from chi_pk.workflow.fits.subjects import Individuals
 
         return Individuals.of(self._task, self._estimate)
 
     @cached_property
     def _precision(self) -> "Precision":
-        from chi_pk.workflow.fit_precision import Precision
+        from chi_pk.workflow.fits.precision import Precision
 
         return Precision(self._task, self._estimate)
 

@@ -16,15 +16,15 @@ from chi_pk.densities.submodels import Submodels
 from chi_pk.estimation.given import complete_theta
 from chi_pk.models.fixing import FixedParameters
 from chi_pk.models.population import PopulationModel, ReducedPopulationModel
-from chi_pk.workflow.binding import Binding
-from chi_pk.workflow.named_population import (
+from chi_pk.models.population.named import (
     fixed_in,
     population_by_name,
     unreduced,
     with_full_names,
 )
-from chi_pk.workflow.occasions import Occasions
-from chi_pk.workflow.study import Study
+from chi_pk.workflow.definition.binding import Binding
+from chi_pk.workflow.definition.occasions import Occasions
+from chi_pk.workflow.definition.study import Study
 
 if TYPE_CHECKING:
     import myokit
@@ -36,10 +36,10 @@ if TYPE_CHECKING:
     from chi_pk.analysis.predictive import PredictiveModel
     from chi_pk.densities.hierarchical import HierarchicalLogPosterior
     from chi_pk.densities.individual import LogPosterior
-    from chi_pk.workflow.cross_validation import CrossValidation
     from chi_pk.workflow.fit import Fit
-    from chi_pk.workflow.jobs import Checkpoint
-    from chi_pk.workflow.reestimation import Reestimation
+    from chi_pk.workflow.jobs.runner import Checkpoint
+    from chi_pk.workflow.studies.cross_validation import CrossValidation
+    from chi_pk.workflow.studies.reestimation import Reestimation
 
 
 class ProblemModellingController:
@@ -182,7 +182,7 @@ class ProblemModellingController:
         import pints
 
         from chi_pk.models import priors
-        from chi_pk.workflow.weight_priors import with_weights
+        from chi_pk.workflow.definition.weight_priors import with_weights
 
         self._require_study()
         names = self.get_parameter_names()
@@ -234,7 +234,7 @@ class ProblemModellingController:
             HierarchicalLogPosterior,
         )
         from chi_pk.densities.individual import LogLikelihood, LogPosterior
-        from chi_pk.workflow.weight_priors import penalised
+        from chi_pk.workflow.definition.weight_priors import penalised
 
         study = self._require_study()
         if self._log_prior is None:
@@ -289,7 +289,7 @@ class ProblemModellingController:
             networks, the number of ``restarts``.
         """
         from chi_pk.workflow.fit import Fit
-        from chi_pk.workflow.fitting import Settings
+        from chi_pk.workflow.fits.fitting import Settings
 
         settings = Settings.checked(method, use_prior, max_iterations, seed, options)
         return Fit._run(self._snapshot(), settings, initial, omega, bounds, display)
@@ -306,7 +306,7 @@ class ProblemModellingController:
 
         The options are those of ``fit``. The problem stays as it is.
         """
-        from chi_pk.workflow.cross_validation import cross_validate
+        from chi_pk.workflow.studies.cross_validation import cross_validate
 
         return cross_validate(self, method, l2, folds, seed, options)
 
@@ -327,7 +327,7 @@ class ProblemModellingController:
         ``initial`` and ``omega`` are as in ``fit``, but give every value that the model's file does
         not; correlations are 0 unless given. The rest is as in ``Fit.simulate``.
         """
-        from chi_pk.workflow.large_simulation import simulate
+        from chi_pk.workflow.studies.large_simulation import simulate
 
         binding = self._binding(events)
         theta = complete_theta(
@@ -362,8 +362,8 @@ class ProblemModellingController:
         The result's ``table`` has bias, RMSE and the coverage of intervals of this ``level``.
         Values below ``lloq``, a number or one for each ``DVID``, are censored.
         """
-        from chi_pk.workflow.fitting import Settings
-        from chi_pk.workflow.reestimation import reestimate
+        from chi_pk.workflow.fits.fitting import Settings
+        from chi_pk.workflow.studies.reestimation import reestimate
 
         settings = Settings.checked(method, use_prior, max_iterations, seed, options)
         problem, binding = self._snapshot(), self._binding(events)
@@ -395,7 +395,7 @@ class ProblemModellingController:
         ``Fit.bootstrap``. The result holds the problem, which ``problem_of`` rebuilds.
         """
         from chi_pk.sampling.run import sample
-        from chi_pk.workflow.provenance import record
+        from chi_pk.workflow.storage.provenance import record
 
         study = self._require_study()
         takes_first = study.long_format and self._population() is None and individual is None
@@ -408,7 +408,7 @@ class ProblemModellingController:
         if n_groups == 1 and client is None and isinstance(checkpoint, bool):
             posterior = sample(log_posterior, n_draws, n_chains, method, seed, **options)
         else:
-            from chi_pk.workflow.chain_groups import ChainGroups
+            from chi_pk.workflow.studies.chain_groups import ChainGroups
 
             groups = ChainGroups(self, individual, n_draws, method, options)
             posterior = groups.run(n_chains, n_groups, seed, client, checkpoint)
@@ -420,7 +420,7 @@ class ProblemModellingController:
 
     def sample_prior(self, n_draws: int = 1000, seed: Seed = None) -> "xr.Dataset":
         """One chain of draws from the prior. Under them, every subject is a new one."""
-        from chi_pk.workflow.generating import sample_prior
+        from chi_pk.workflow.posteriors.generating import sample_prior
 
         return sample_prior(self, whole_number(n_draws, "n_draws", 1), np.random.default_rng(seed))
 
@@ -442,8 +442,8 @@ class ProblemModellingController:
         :param individual: The known subject who follows ``events``, whatever their ID.
         :param new_subjects: Draw all subjects from the population, whatever their ID.
         """
-        from chi_pk.workflow.drawn_subjects import Posterior
-        from chi_pk.workflow.generating import generate
+        from chi_pk.workflow.posteriors.drawn_subjects import Posterior
+        from chi_pk.workflow.posteriors.generating import generate
 
         subjects = Posterior(self, posterior, individual).subjects(events, individual, new_subjects)
         return generate(subjects, variables, np.random.default_rng(seed))
@@ -466,8 +466,8 @@ class ProblemModellingController:
         ``half_life`` at the window's end, and the ``time_above`` a level. The window is by default
         from a subject's first record to its last. Subjects are as in ``generate``.
         """
-        from chi_pk.workflow.drawn_subjects import Posterior
-        from chi_pk.workflow.generating import exposure
+        from chi_pk.workflow.posteriors.drawn_subjects import Posterior
+        from chi_pk.workflow.posteriors.generating import exposure
 
         subjects = Posterior(self, posterior, individual).subjects(events, individual, new_subjects)
         return exposure(subjects, window, variable, above, np.random.default_rng(seed))
@@ -493,7 +493,7 @@ class ProblemModellingController:
         :param individual: A known patient. The default is a new one.
         :param covariates: The patient's. A known one has its latest by default.
         """
-        from chi_pk.workflow.attainment import Question, attainment
+        from chi_pk.workflow.posteriors.attainment import Question, attainment
 
         question = Question.checked(target, window, quantity, variable)
         rng = np.random.default_rng(seed)
@@ -511,8 +511,8 @@ class ProblemModellingController:
 
         The seed serves to integrate out a subject's parameters. ``individual`` is as in ``sample``.
         """
-        from chi_pk.workflow.drawn_subjects import Posterior
-        from chi_pk.workflow.scoring import loo
+        from chi_pk.workflow.posteriors.drawn_subjects import Posterior
+        from chi_pk.workflow.posteriors.scoring import loo
 
         return loo(Posterior(self, posterior, individual), by, np.random.default_rng(seed))
 
@@ -527,7 +527,7 @@ class ProblemModellingController:
         seed: int = 0,
     ) -> None:
         """Write one HTML page about a posterior. The options are those of ``Fit.report``."""
-        from chi_pk.workflow.posterior_report import posterior_report
+        from chi_pk.workflow.reports.posterior_report import posterior_report
 
         posterior_report(self, posterior, path, title, units, sections, seed)
 

@@ -7,8 +7,7 @@ from click.testing import CliRunner
 
 import chi_pk as chi
 from chi_pk.sampling.convergence import Verdict
-from chi_pk.workflow import demo
-from chi_pk.workflow.cli import main
+from chi_pk.workflow.cli import demonstration, main
 
 
 def run(*arguments):
@@ -29,7 +28,7 @@ def test_the_demo_gives_the_posterior_and_keeps_earlier_results(tmp_path):
 
 
 def test_a_run_that_did_not_converge_says_so_everywhere(tmp_path, monkeypatch):
-    for module in ("demo", "posterior_report"):
+    for module in ("cli.demonstration", "reports.posterior_report"):
         verdict = Verdict(False, ["Chains disagree."])
         monkeypatch.setattr(f"chi_pk.workflow.{module}.judge", lambda _, own=verdict: own)
     result = run("demo", "--out", tmp_path)
@@ -52,7 +51,7 @@ def test_each_failure_has_its_exit_status(tmp_path, monkeypatch, error, status, 
     def fail(*arguments):
         raise error
 
-    monkeypatch.setattr(demo, "run_demo", fail)
+    monkeypatch.setattr(demonstration, "run_demo", fail)
     result = run("demo", "--out", tmp_path)
     assert result.exit_code == status
     assert result.stderr.startswith(message)

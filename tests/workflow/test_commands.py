@@ -11,9 +11,9 @@ from click.testing import CliRunner
 import chi_pk as chi
 from chi_pk.estimation.result import Monitor
 from chi_pk.workflow.cli import main
-from chi_pk.workflow.examples import examples
-from chi_pk.workflow.outcomes import Fitted
-from chi_pk.workflow.run_file import RunFile
+from chi_pk.workflow.cli.example_files import examples
+from chi_pk.workflow.cli.outcomes import Fitted
+from chi_pk.workflow.run_files.reader import RunFile
 
 
 def command(*arguments, status=0):

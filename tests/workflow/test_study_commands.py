@@ -6,8 +6,8 @@ from click.testing import CliRunner
 from fitted_problems import bolus_study
 
 import chi_pk as chi
-from chi_pk.workflow import refits
 from chi_pk.workflow.cli import main
+from chi_pk.workflow.studies import refits
 
 RUN_FILE = '''
 [model]

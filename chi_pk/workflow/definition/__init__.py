@@ -1,0 +1,1 @@
+"""A problem's models, data and prior, and how they are bound together."""

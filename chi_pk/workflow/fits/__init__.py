@@ -1,0 +1,1 @@
+"""Running a fit, and what follows from its estimates."""

@@ -1,0 +1,59 @@
+"""What a fit does differently when it trains networks."""
+
+import copy
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from chi_pk.arrays import Array
+from chi_pk.estimation import given, methods, training
+from chi_pk.estimation.result import Estimate
+from chi_pk.estimation.starts import completed
+from chi_pk.estimation.weight_starts import silent
+from chi_pk.workflow.fits.fitting import Task
+
+
+def start_beside_weights(task: Task, theta: Array, covariances: dict[int, float]) -> Array:
+    """θ with a start for all but the missing weights, found while the networks are constant."""
+    model, quantities = task.model, task.binding.quantities
+    own = quantities if model.flat is quantities.flat else quantities.over(model.flat)
+    try:
+        start = completed(model, own, silent(model, theta, 0.0), search=True)[0]
+    except ValueError:  # An output may be a volume, say.
+        start = completed(model, own, silent(model, theta, 1.0), search=True)[0]
+    start = given.with_correlations(quantities, start, covariances)
+    return np.where(np.isnan(theta) & model.weights.mask, np.nan, start)
+
+
+def trained(task: Task, theta: Array, display: bool | None) -> Estimate:
+    """The restarts, and the method's own search from the best."""
+    model, settings = task.model, task.settings
+    methods.check(model, settings.estimator)
+    seeds = [network.mlp.seed for network in model.weights.networks]
+    rng = np.random.default_rng(seeds if settings.seed is None else settings.seed)
+    n = settings.restarts or training.N_RESTARTS
+    ends = training.train(model, theta, n, settings.max_iterations, rng)
+    if ends.interrupted:
+        task = replace(task, settings=replace(settings, max_iterations=0))
+    if ends.floors:
+        task = replace(task, model=(held := copy.copy(model)))
+        held.lower, held.bounded, places = model.lower.copy(), model.bounded.copy(), [*ends.floors]
+        held.lower[places], held.bounded[places] = [*ends.floors.values()], True
+    result = task.run(ends.thetas[0], display)
+    if ends.floors:
+        result.message += (
+            " The networks could pass through every observation, so the error is kept at least at "
+            "the size that the residuals' degrees of freedom give."
+        )
+    elif not result.converged and model.weights.mask.sum() >= model.subjects.counts.sum():
+        result.message += " There are no more observations than weights. Use fewer, or a larger l2."
+    for note in ends.notes:
+        result.message += f" {note}"
+        warnings.warn(note, UserWarning, stacklevel=5)
+    if ends.interrupted:
+        result.interrupted, result.message = True, "Interrupted."
+    result.restarts = np.column_stack([ends.thetas, ends.objectives])
+    penalised = result.objective - 2 * model.log_prior(result.theta[None])[0][0]
+    result.restarts[0] = [*result.theta, penalised]
+    return result

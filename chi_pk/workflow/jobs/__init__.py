@@ -1,0 +1,1 @@
+"""Independent jobs, run on cores or a cluster and resumed from disk."""

@@ -1,0 +1,221 @@
+"""The parameters of a table's subjects, known or new, under each draw of a posterior."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from chi_pk.analysis.draws import PosteriorDraws
+from chi_pk.analysis.simulation import new_individuals
+from chi_pk.arrays import Array, Indices
+from chi_pk.data.cells import EVENT_COLUMNS, key_of
+from chi_pk.data.regimen import Regimen
+from chi_pk.data.subjects import id_text
+from chi_pk.models.population.flat import FlatPopulation, flatten
+from chi_pk.progress import Progress
+from chi_pk.workflow.definition.binding import Binding
+
+if TYPE_CHECKING:
+    from chi_pk.workflow.problem import ProblemModellingController as Problem
+
+_VALUES_AT_ONCE = 1 << 18  # It bounds the memory that is needed beside the result.
+
+
+class Posterior:
+    """A Dataset of draws, beside the problem's data that it is about.
+
+    Without a population model it is about all subjects, or about the one that was sampled.
+    """
+
+    def __init__(self, problem: "Problem", samples: Any, individual: Any = None):
+        if isinstance(samples, xr.Dataset):
+            # After `sel(individual=7)`, say, the dimension is only a label.
+            labels = {"chain", "draw", "individual"} & set(samples.coords) - set(samples.dims)
+            samples = samples.expand_dims(sorted(labels))
+        self.draws = PosteriorDraws(samples, None, TypeError)
+        self.shape = samples.sizes["chain"], samples.sizes["draw"]
+        self.coords = {dim: samples[dim].values for dim in ("chain", "draw")}
+        self.problem, study = problem, problem._require_study()
+        self.individual, self.is_hierarchical = individual, problem._population() is not None
+        sampled = samples.attrs.get("subject")
+        if sampled is not None and individual is not None and id_text(individual) != sampled:
+            raise ValueError(f"The posterior is that of subject {sampled}, not {individual}.")
+        if not self.is_hierarchical and (own := sampled or individual) is not None:
+            study = replace(study, table=study.table.select([study.position(own)]))
+        self.fitted = Binding(problem._submodels, problem._population(), problem._occasions, study)
+        if missing := [name for name in self.fitted.names if name not in samples.data_vars]:
+            raise ValueError(f"The posterior has no draws of {missing}. Is it this problem's?")
+        self.theta = self.draws.of_population(self.fitted.names)
+        if not len(self.theta) or not np.isfinite(self.theta).all():
+            raise ValueError("The posterior has no draws, or some that are not numbers.")
+
+    def blocks(self, size: int, task: str) -> Iterator[slice]:
+        """The draws, as many at a time as memory allows if each needs so many values."""
+        n, step = len(self.theta), max(_VALUES_AT_ONCE // max(size, 1), 1)
+        with Progress(desc=task, total=n, unit="draw", leave=False) as bar:
+            for first in range(0, n, step):
+                yield slice(first, min(first + step, n))
+                bar.update(min(step, n - first))
+
+    def subjects(
+        self, events: Any, individual: Any = None, all_new: bool = False
+    ) -> "DrawnSubjects":
+        """The subjects of a table. With ``individual`` they all are that one."""
+        if individual is not None and all_new:
+            raise ValueError("Give individual or new_subjects, not both.")
+        fitted, is_regimen = self.fitted, isinstance(events, Regimen)
+        if is_regimen:
+            events = self.table_of(events, individual)
+        if events is not None:
+            binding = self.problem._binding(events)
+        elif individual is None or not self.is_hierarchical:
+            binding = fitted
+        else:
+            raise ValueError("Without events this is about all subjects. Leave out individual.")
+        if individual is not None:
+            labels: list[Any] = [fitted.ids[fitted.study.position(individual)]] * len(binding.ids)
+        elif all_new or is_regimen or (events is not None and "ID" not in binding.table._cells):
+            labels = [None] * len(binding.ids)
+        else:
+            labels = binding.ids
+        subjects = DrawnSubjects(self, binding, labels)
+        if individual is not None and not subjects.is_known.all():
+            raise ValueError(f"The posterior has no draws for the subject {individual!r}.")
+        return subjects
+
+    def table_of(self, regimen: Regimen, individual: Any, covariates: Any = None) -> Any:
+        """A regimen for one subject on a new occasion. A known one has its latest covariates."""
+        columns: dict[str, Any] = {"ID": "new"}
+        if individual is not None:
+            table = self.fitted.table.select([self.fitted.study.position(individual)])
+            frame = table.to_frame().sort_values("TIME", kind="stable").ffill()
+            columns = {name: frame[name].iloc[-1] for name in frame if name not in EVENT_COLUMNS}
+            columns = columns | {"ID": table.ids[0]}
+            columns.pop("TAD")
+        if (occasions := self.problem._occasions) is not None:
+            columns[key_of(occasions.column)] = np.nanmax(self.fitted.occasion_values) + 1
+        columns |= {key_of(name): value for name, value in dict(covariates or {}).items()}
+        return regimen.for_subjects({name: [value] for name, value in columns.items()})
+
+
+class DrawnSubjects:
+    """ψ of a table's subjects. ``labels`` gives the ID under which each may be in the posterior.
+
+    A known subject keeps its η, and the κ of its known occasions. All else is drawn.
+    """
+
+    def __init__(self, posterior: Posterior, binding: Binding, labels: list[Any]):
+        self.posterior, self.binding, fitted = posterior, binding, posterior.fitted
+        in_data = {id_text(label): i for i, label in enumerate(fitted.ids)}
+        in_draws = {id_text(label): i for i, label in enumerate(posterior.draws.ids)}
+        if not fitted.flat.n_hierarchical_dim:
+            in_draws = in_data
+        elif strangers := [label for label in in_draws if label not in in_data]:
+            raise ValueError(
+                f"The posterior's subject {strangers[0]} is not in the problem's data."
+            )
+        texts = [None if label is None else id_text(label) for label in labels]
+        self.is_known = np.array([text in in_draws for text in texts])
+        known = [text for text in texts if text is not None and text in in_draws]
+        self._known = np.flatnonzero(self.is_known)
+        self._positions = np.array([in_data[text] for text in known], dtype=np.int64)
+        self._places = [in_draws[text] for text in known]
+        self._names = [fitted.submodels.names[dim] for dim in fitted.flat.hierarchical_dims]
+        names = posterior.problem.get_covariate_names()
+        columns = [key_of(binding.study.covariate_labels.get(name, name)) for name in names]
+        is_bare = not any(column in binding.table._cells for column in columns)
+        if fitted.covariates is not None and self.is_known.all() and is_bare:
+            binding.covariates = fitted.covariates[self._positions]
+        self.size = max(len(binding.ids), len(fitted.ids)) * binding.flat.n_dim
+
+    def psi(self, draws: slice, rng: np.random.Generator) -> Array:
+        """``(n_draws, n_subjects, n_dim)``."""
+        binding, fitted, theta = self.binding, self.posterior.fitted, self.posterior.theta[draws]
+        psi, known = new_individuals(binding.flat, theta, rng), self._known
+        if not len(known):
+            return psi
+        own = dict(zip(self._names, self.own[draws].transpose(2, 0, 1), strict=True))
+        if terms := fitted.flat.plan.of("heterogeneous"):
+            all_psi = self._evaluated(fitted.flat, theta, 0.0)
+            own |= {fitted.submodels.names[d]: all_psi[..., d] for t in terms for d in t.dims}
+        deviations = list(binding.quantities.deviations)
+        for dim in binding.quantities.shown:
+            if (name := binding.submodels.names[dim]) in own:
+                psi[:, known, dim] = own[name]
+        if deviations:
+            before = [fitted.submodels.names[dim] for dim in fitted.quantities.deviations]
+            values = fitted.occasion_values[self._positions]
+            kappas = np.stack([own[name] for name in before], axis=2)
+            same = values[:, :, None] == binding.occasion_values[known, None]
+            carried = kappas.reshape(*kappas.shape[:2], -1, values.shape[1]) @ same
+            place = slice(None), known[:, None], deviations
+            drawn = psi[place].reshape(carried.shape)
+            is_met = same.any(axis=1)[:, None]
+            psi[place] = np.where(is_met, carried, drawn).reshape(*kappas.shape[:2], -1)
+        self._follow_covariates(psi, theta)
+        return psi
+
+    @cached_property
+    def own(self) -> Array:
+        """``(n_draws, n_known, k)``: the posterior's ψ, in the data's hierarchical dimensions."""
+        posterior, fitted = self.posterior, self.posterior.fitted
+        own = np.empty((len(posterior.theta), len(self._known), len(self._names)))
+        if not self._names:
+            return own
+        declared = flatten(fitted.population, len(fitted.ids), fitted.covariates)
+        holds = [posterior.draws.holds(name) for name in self._names]
+        for column, name in enumerate(self._names):
+            own[..., column] = posterior.draws.values(name, self._places)
+            if not np.isfinite(own[..., column]).all():
+                raise ValueError(f"Some of the posterior's draws of {name!r} are not numbers.")
+        expected = ["psi" if weight else "eta" for weight in declared.weights]
+        for name, held, usual in zip(self._names, holds, expected, strict=True):
+            if (held or "psi") != usual and (held is None or "eta" in holds):
+                raise ValueError(
+                    f"It is unclear whether the draws of {name!r} are the parameter or its "
+                    f"standardised effect. Use problem.sample, or set posterior[{name!r}].attrs"
+                    "['holds'] to 'psi' or, if this problem's model is non-centred, 'eta'."
+                )
+        if "eta" in holds:
+            for draws in posterior.blocks(self.size, "Reading"):
+                psi = self._evaluated(declared, posterior.theta[draws], own[draws])
+                own[draws] = psi[..., declared.hierarchical_dims]
+        return own
+
+    def _evaluated(self, flat: FlatPopulation, theta: Array, bottom: Any) -> Array:
+        """ψ of the known subjects, given their bottom level."""
+        whole = np.ones((len(theta), flat.n_ids, flat.n_hierarchical_dim))
+        whole[:, self._positions] = bottom
+        return flat.evaluate(theta, whole).psi[:, self._positions]
+
+    def _follow_covariates(self, psi: Array, theta: Array) -> None:
+        """Move known subjects with their typical values, where the table changes covariates."""
+        binding, fitted = self.binding, self.posterior.fitted
+        if binding.covariates is None or fitted.covariates is None:
+            return
+        changed = (binding.covariates[self._known] != fitted.covariates[self._positions]).any(1)
+        if not changed.any():
+            return
+        moved = self._known[changed]
+        plan = binding.flat.plan
+        if plan.of("looped") or any(term.effect for term in plan.of("truncated")):
+            raise ValueError(
+                f"The table changes the covariates of subject {binding.ids[moved[0]]}, whose "
+                "parameters can follow only under a population model of the Gaussian family."
+            )
+        now = _means(binding, theta, moved)
+        before = _means(fitted, theta, self._positions[changed])
+        for dim in set(binding.quantities.shown) & set(binding.flat.gaussian_dims):
+            name, link = binding.submodels.names[dim], binding.quantities.links[dim]
+            shifted = link.apply(psi[:, moved, dim]) + now[name] - before[name]
+            psi[:, moved, dim] = link.invert(shifted)
+
+
+def _means(binding: Binding, theta: Array, subjects: Indices) -> dict[str, Array]:
+    flat = binding.flat
+    means = flat.moments(theta)[0]
+    means = np.broadcast_to(means, (len(theta), flat.n_ids, means.shape[2]))[:, subjects]
+    return {binding.submodels.names[dim]: means[..., i] for i, dim in enumerate(flat.gaussian_dims)}

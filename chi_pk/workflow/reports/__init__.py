@@ -1,0 +1,1 @@
+"""Summaries, figures and HTML pages of fits and posteriors."""

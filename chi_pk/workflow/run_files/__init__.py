@@ -1,0 +1,1 @@
+"""A whole analysis in TOML."""

@@ -1,0 +1,1 @@
+"""Problems, fits and posteriors as files that hold no code."""

@@ -1,0 +1,154 @@
+"""A problem or a fit as plain data, and back: dicts, lists, text, numbers and arrays of numbers."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from chi_pk.data.cells import Cells
+from chi_pk.data.long_format import Keys, LongFormat
+from chi_pk.data.table import EventTable
+from chi_pk.estimation.result import Estimate, Iteration
+from chi_pk.workflow.definition.occasions import Occasions
+from chi_pk.workflow.definition.study import Study
+from chi_pk.workflow.problem import ProblemModellingController
+from chi_pk.workflow.storage import plain_models
+from chi_pk.workflow.storage.plain_models import OwnModels, Plain
+
+if TYPE_CHECKING:
+    from chi_pk.workflow.fit import Fit
+
+
+def plain_problem(problem: ProblemModellingController) -> Plain:
+    """The models, what is fixed, the prior and the data."""
+    parts, population, occasions = problem._submodels, problem._population_model, problem._occasions
+    plain = {
+        "mechanistic": plain_models.plain_mechanistic(parts.mechanistic),
+        "errors": [plain_models.plain_error(model) for model in parts.error_models],
+        "fixed": parts.fixed_by_name(),
+        "individual_names": parts.all_names,
+        "names": problem.get_parameter_names(),
+    }
+    if population is not None:
+        plain["population"] = plain_models.plain_population(population)
+    if occasions is not None:
+        plain["occasions"] = dict(vars(occasions))
+    if problem._study is not None:
+        plain["data"] = _plain_study(problem._study)
+    if problem._log_prior is not None:
+        from chi_pk.workflow.storage.plain_priors import plain_prior
+
+        plain["prior"] = plain_prior(problem._log_prior)
+    return plain
+
+
+def problem_from(plain: Plain, models: Iterable[Any] = ()) -> ProblemModellingController:
+    """The inverse of ``plain_problem``. ``models`` are the user's own Python objects in it."""
+    own = OwnModels(models)
+    errors = [plain_models.error_from(model, own) for model in plain["errors"]]
+    problem = ProblemModellingController(
+        plain_models.mechanistic_from(plain["mechanistic"], own), errors
+    )
+    _check_names(problem._submodels.all_names, plain["individual_names"])
+    problem.fix_parameters(plain["fixed"])
+    if "data" in plain:
+        problem._study = _study_from(plain["data"])
+    if "population" in plain:
+        problem.set_population_model(plain_models.population_from(plain["population"], own))
+    if "occasions" in plain:
+        problem._occasions = Occasions(**plain["occasions"])
+    _check_names(problem.get_parameter_names(), plain["names"])
+    if "prior" in plain:
+        from chi_pk.workflow.storage.plain_priors import prior_from
+
+        problem._log_prior = prior_from(plain["prior"], own)
+    return problem
+
+
+def plain_fit(fit: "Fit") -> Plain:
+    """The problem, the settings and the result."""
+    settings, estimate = fit._task.settings, fit._estimate
+    seed = settings.seed if isinstance(settings.seed, int | np.integer) else None
+    return {
+        "problem": plain_problem(fit._task.problem),
+        "settings": vars(settings) | {"seed": seed},
+        "estimate": plain_estimate(estimate),
+    }
+
+
+def fit_from(plain: Plain, models: Iterable[Any] = ()) -> "Fit":
+    """The inverse of ``plain_fit``."""
+    from chi_pk.workflow.fit import Fit
+    from chi_pk.workflow.fits.fitting import Settings, Task
+
+    task = Task.of(problem_from(plain["problem"], models), Settings(**plain["settings"]))
+    return Fit(task, estimate_from(plain["estimate"]))
+
+
+def plain_estimate(estimate: Estimate) -> Plain:
+    """The end of a search, and its history as one array."""
+    history = np.array([[*row[:3], *row.theta] for row in estimate.history], dtype=float)
+    return vars(estimate) | {"history": history}
+
+
+def estimate_from(plain: Plain) -> Estimate:
+    """The inverse of ``plain_estimate``."""
+    history = [Iteration(int(row[0]), row[1], row[2], row[3:]) for row in plain["history"]]
+    fields: Plain = plain | {"history": history}
+    return Estimate(**fields)
+
+
+def _check_names(found: list[str], stored: list[str]) -> None:
+    if found != stored:
+        raise ValueError(f"Its parameters were {stored}, but the models given have {found}.")
+
+
+def _plain_study(study: Study) -> Plain:
+    """The cells as they were given, so that they are read again in the same way."""
+    cells, long = study.table._cells, study.long_format
+    plain = {
+        "columns": _plain_columns(cells),
+        "rows": cells.rows,
+        "reading": {
+            "decimal": cells.decimal,
+            "aliases": cells.aliases,
+            "from_file": cells.from_file,
+        },
+        "locf": study.table._locf,
+        "output_labels": study.output_labels,
+        "covariate_labels": study.covariate_labels,
+    }
+    if long is not None:
+        plain["long_format"] = {"columns": _plain_columns(long._cells), "keys": list(long._keys)}
+    return plain
+
+
+def _study_from(plain: Plain) -> Study:
+    cells = Cells(
+        "The saved table", _columns_from(plain["columns"]), plain["rows"], **plain["reading"]
+    )
+    long = None
+    if stored := plain.get("long_format"):
+        long = LongFormat(pd.DataFrame(_columns_from(stored["columns"])), Keys(*stored["keys"]))
+    table = EventTable(cells, plain["locf"])
+    return Study(table, plain["output_labels"], plain["covariate_labels"], long)
+
+
+def _plain_columns(cells: Cells) -> dict[Any, Any]:
+    def plain(cell: Any) -> Any:
+        if isinstance(cell, str | int | float | np.number | np.bool_):
+            return cell
+        return None if pd.isna(cell) is True else str(cell)
+
+    return {
+        name: column if cells.is_numeric(name) else [plain(cell) for cell in pd.Series(column)]
+        for name, column in cells.columns.items()
+    }
+
+
+def _columns_from(plain: dict[Any, Any]) -> dict[Any, Any]:
+    return {
+        name: np.array(column, dtype=object) if isinstance(column, list) else column
+        for name, column in plain.items()
+    }
