@@ -4,6 +4,11 @@ from .analysis.averaged import AveragedPredictiveModel as AveragedPredictiveMode
 from .analysis.averaged import PAMPredictiveModel as PAMPredictiveModel
 from .analysis.averaged import PosteriorPredictiveModel as PosteriorPredictiveModel
 from .analysis.averaged import PriorPredictiveModel as PriorPredictiveModel
+from .analysis.comparison import compare as compare
+from .analysis.comparison import lrtest as lrtest
+from .analysis.loo import compare_loo as compare_loo
+from .analysis.nca import nca as nca
+from .analysis.nca import nca_summary as nca_summary
 from .analysis.pointwise import compute_pointwise_loglikelihood as compute_pointwise_loglikelihood
 from .analysis.predictive import PopulationPredictiveModel as PopulationPredictiveModel
 from .analysis.predictive import PredictiveModel as PredictiveModel
@@ -38,6 +43,7 @@ from .models.error import PowerGaussianErrorModel as PowerGaussianErrorModel
 from .models.error import ReducedErrorModel as ReducedErrorModel
 from .models.error import StudentTErrorModel as StudentTErrorModel
 from .models.error import TimeToEventErrorModel as TimeToEventErrorModel
+from .models.error import TruncatedErrorModel as TruncatedErrorModel
 from .models.error import WeightedGaussianErrorModel as WeightedGaussianErrorModel
 from .models.filters import ComposedPopulationFilter as ComposedPopulationFilter
 from .models.filters import GaussianFilter as GaussianFilter
@@ -68,18 +74,12 @@ from .models.population import TruncatedGaussianModel as TruncatedGaussianModel
 from .sampling.controller import SamplingController as SamplingController
 from .sampling.nuts import NUTS as NUTS
 from .sampling.summary import summary as summary
+from .symbolic.networks import MLP as MLP
+from .workflow.fit import Fit as Fit
+from .workflow.posteriors.scoring import to_arviz as to_arviz
 from .workflow.problem import ProblemModellingController as ProblemModellingController
 from .workflow.storage.netcdf import load as load
 from .workflow.storage.netcdf import save as save
+from .workflow.storage.provenance import problem_of as problem_of
 
 __version__: str
-from .analysis.comparison import compare as compare
-from .analysis.comparison import lrtest as lrtest
-from .analysis.nca import nca as nca
-from .analysis.nca import nca_summary as nca_summary
-from .models.error import TruncatedErrorModel as TruncatedErrorModel
-from .symbolic.networks import MLP as MLP
-from .workflow.fit import Fit as Fit
-from .analysis.loo import compare_loo as compare_loo
-from .workflow.posteriors.scoring import to_arviz as to_arviz
-from .workflow.storage.provenance import problem_of as problem_of

@@ -12,7 +12,7 @@ from chi_pk.models.batch_prior import leaves
 if TYPE_CHECKING:
     import pints
 
-    from chi_pk.workflow.problem import ProblemModellingController as Problem
+    from chi_pk.workflow.definition.base import ProblemDefinition as Problem
 
 # The SDs for weights that the user gives no prior. Under a penalty it is to be of no account. A
 # bias has none, and would drift off wherever its unit saturates.
