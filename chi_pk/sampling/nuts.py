@@ -31,12 +31,11 @@ class NUTS:
 
     Give the class, or an instance with other settings, to ``SamplingController.set_sampler``.
 
-    Attributes:
-        target_accept: The mean acceptance that the step size is tuned to. Higher values give
-            smaller steps and fewer divergences. The warm-up raises it if it meets any.
-        max_tree_depth: A trajectory has at most 2 to this power steps.
-        n_warmup: The least number of warm-up draws a chain. The warm-up otherwise sets its own
-            length.
+    :param target_accept: The mean acceptance that the step size is tuned to. Higher values give
+        smaller steps and fewer divergences. The warm-up raises it if it meets any.
+    :param max_tree_depth: A trajectory has at most 2 to this power steps.
+    :param n_warmup: The least number of warm-up draws a chain. The warm-up otherwise sets its own
+        length.
     """
 
     target_accept: float = 0.87

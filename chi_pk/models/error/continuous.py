@@ -93,8 +93,8 @@ class PowerGaussianErrorModel(LocationScaleErrorModel):
 class WeightedGaussianErrorModel(LocationScaleErrorModel):
     """Weighted least squares, with the weights 1 / abs(y) ^ ``power``.
 
-    The variance is ``Sigma``² over the weight. Where there is no measured y, as in draws and
-    censored values, f takes its place.
+    The variance is the square of ``Sigma``, over the weight. Where there is no measured y, as in
+    draws and censored values, f takes its place.
     """
 
     names = ("Sigma",)
