@@ -9,7 +9,7 @@ import numpy as np
 from chi_pk.arrays import Array
 from chi_pk.densities.submodels import Submodels
 from chi_pk.estimation.quantities import CENTRES, SPREADS, Quantities
-from chi_pk.symbolic.equations import suggestion
+from chi_pk.names import suggestion
 
 _SAME = 1e-9  # how closely a value that is given for a fixed parameter must repeat it
 
@@ -263,5 +263,5 @@ def _unknown(name: Any, places: Mapping[str, tuple[int, bool]]) -> str:
     usual = {index: known for known, (index, _) in places.items()}
     return (
         f"{name!r} is none of the free parameters, which are {list(usual.values())}."
-        + suggestion(str(name), places)
+        + suggestion(name, places)
     )

@@ -8,8 +8,8 @@ import myokit
 
 from chi_pk.library.models import ModelLibrary
 from chi_pk.models.mechanistic.compiled import PKPDModel, SBMLModel
+from chi_pk.names import suggestion
 from chi_pk.symbolic.description import Description
-from chi_pk.symbolic.equations import suggestion
 from chi_pk.symbolic.expressions import TIME
 from chi_pk.symbolic.joining import join_descriptions
 

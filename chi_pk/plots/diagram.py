@@ -11,6 +11,7 @@ from chi_pk.analysis.flows import Flow, flows_of, states_behind
 from chi_pk.arrays import Array
 from chi_pk.data.cells import listed
 from chi_pk.library.notation import short, text_of
+from chi_pk.names import name_list
 from chi_pk.plots.style import BLUE, COLOURS, VERMILION, Figure, escape, translucent
 
 MAX_STATES = 40
@@ -37,7 +38,7 @@ def diagram_figure(model: Any, dosed: Sequence[str] | None = None) -> Figure:
     if dosed is None:
         route = getattr(model, "_dosed_state", None)
         dosed = [] if route is None else [states[route]]
-    dosed = [dosed] if isinstance(dosed, str) else list(dosed)
+    dosed = name_list(dosed)
     for name in set(dosed) - set(states):
         raise ValueError(f"{name!r} is none of the states, {listed(states)}.")
 

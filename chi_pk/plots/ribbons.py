@@ -12,6 +12,7 @@ import xarray as xr
 from chi_pk.arrays import Array, Indices, whole_number
 from chi_pk.data.cells import listed
 from chi_pk.data.subjects import id_text
+from chi_pk.names import name_list
 from chi_pk.plots.panels import PANEL_HEIGHT, Trace, band, grid
 from chi_pk.plots.style import BLUE, COLOURS, INK, VERMILION, Figure, escape, translucent
 
@@ -140,7 +141,7 @@ def _outputs(generated: Any) -> list[str]:
     if not isinstance(generated, xr.Dataset) or "record" not in generated.dims:
         raise ValueError("Give the xarray.Dataset that problem.generate returns.")
     outputs = generated.attrs.get("outputs", list(generated.data_vars))
-    return [outputs] if isinstance(outputs, str) else list(outputs)
+    return name_list(outputs)
 
 
 def _replicates(generated: xr.Dataset, name: str) -> Array:

@@ -1,10 +1,9 @@
 """Equation text to a description."""
 
 import ast
-import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import pairwise
 
@@ -134,13 +133,6 @@ def read_equations(
         name = error.cycle[0]
         number = lines.get(("", name)) or lines["init", name]
         raise ValueError(f"Equations, line {number}: {error}") from None
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A question that offers the nearest known name, or nothing if none is near."""
-    by_lower = {other.lower(): other for other in known}
-    near = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    return f" Did you mean {by_lower[near[0]]}?" if near else ""
 
 
 def _check_covariates(covariates: tuple[str, ...], used: dict[str, None]) -> None:

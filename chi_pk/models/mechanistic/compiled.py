@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from chi_pk.data.protocol import BOLUS_DURATION, doses_of
 from chi_pk.data.schedule import MAX_DOSES, Schedule
 from chi_pk.models.mechanistic.described import DescribedModel
+from chi_pk.names import suggestion
 from chi_pk.symbolic.depot import with_depot
 from chi_pk.symbolic.description import Description
-from chi_pk.symbolic.equations import read_equations, suggestion
+from chi_pk.symbolic.equations import read_equations
 from chi_pk.symbolic.networks import MLP
 
 

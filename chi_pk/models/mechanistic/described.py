@@ -17,8 +17,8 @@ from chi_pk.kernel.simulator import KernelSimulator, Settings
 from chi_pk.kernel.solution import Simulator
 from chi_pk.kernel.source import STEPPERS
 from chi_pk.models.mechanistic.base import MechanisticModel
+from chi_pk.names import suggestion
 from chi_pk.symbolic.description import Description
-from chi_pk.symbolic.equations import suggestion
 from chi_pk.symbolic.expressions import TIME
 from chi_pk.symbolic.graph import CHANGING
 from chi_pk.symbolic.system import system_of

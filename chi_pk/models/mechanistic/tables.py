@@ -8,7 +8,7 @@ import pandas as pd
 from chi_pk.arrays import Array
 from chi_pk.data.reader import as_event_table
 from chi_pk.data.table import EventTable
-from chi_pk.symbolic.equations import suggestion
+from chi_pk.names import suggestion
 
 if TYPE_CHECKING:
     from chi_pk.models.mechanistic.described import DescribedModel
@@ -77,7 +77,7 @@ def _named(model: "DescribedModel", given: Any) -> Array:
     if not (is_table and set(names) <= set(present)):
         for name in present:
             if name not in names:
-                hint = suggestion(str(name), names) or f" They are {', '.join(names)}."
+                hint = suggestion(name, names) or f" They are {', '.join(names)}."
                 raise ValueError(f"{name} is not one of the model's parameters.{hint}")
     values = np.tile(model.default_parameters(), (len(given) if is_table else 1, 1))
     for column, name in enumerate(names):

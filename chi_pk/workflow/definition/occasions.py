@@ -14,8 +14,8 @@ from chi_pk.models.population.continuous import SharedSpreadModel
 from chi_pk.models.population.flat import plan_of
 from chi_pk.models.population.named import with_full_names
 from chi_pk.models.population.scattered import ScatteredPopulationModel
+from chi_pk.names import suggestion
 from chi_pk.symbolic.description import Description, Parameter
-from chi_pk.symbolic.equations import suggestion
 from chi_pk.symbolic.expressions import Expit, Expression, balanced, substituted
 from chi_pk.workflow.definition.study import OCCASION
 
@@ -42,7 +42,7 @@ class Occasions:
             if name not in known:
                 raise ValueError(
                     f"{name!r} is none of the mechanistic parameters, {known}."
-                    + suggestion(str(name), known)
+                    + suggestion(name, known)
                 )
 
     def links(self, population: PopulationModel) -> dict[str, str]:

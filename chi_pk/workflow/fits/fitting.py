@@ -25,7 +25,7 @@ from chi_pk.models.population import (
 from chi_pk.models.population.flat import plan_of
 from chi_pk.models.population.named import unreduced
 from chi_pk.models.population.roles import roles_of
-from chi_pk.symbolic.equations import suggestion
+from chi_pk.names import suggestion
 from chi_pk.workflow.definition.binding import Binding
 
 if TYPE_CHECKING:

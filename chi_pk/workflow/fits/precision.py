@@ -20,8 +20,8 @@ from chi_pk.estimation.quantities import SPREADS
 from chi_pk.estimation.restraint import restrained
 from chi_pk.estimation.result import Estimate
 from chi_pk.exceptions import ConvergenceWarning
+from chi_pk.names import suggestion
 from chi_pk.progress import Progress
-from chi_pk.symbolic.equations import suggestion
 from chi_pk.workflow.fits.fitting import Task
 
 _METHODS = ("sandwich", "hessian", "sir")
@@ -155,7 +155,7 @@ class Precision:
             if name not in places:
                 raise ValueError(
                     f"{name!r} is none of the free parameters, {quantities.labels}."
-                    + suggestion(str(name), places)
+                    + suggestion(name, places)
                 )
             index = places[name]
             is_covariance = quantities.roles[index].kind == "correlation"
@@ -202,9 +202,7 @@ class Precision:
 
     def _covariance(self, method: str) -> Array:
         if method not in _METHODS:
-            raise ValueError(
-                f"{method!r} is none of {_METHODS}.{suggestion(str(method), _METHODS)}"
-            )
+            raise ValueError(f"{method!r} is none of {_METHODS}.{suggestion(method, _METHODS)}")
         if method == "sir":
             return np.atleast_2d(np.cov(self.draws(method, 1000, np.random.default_rng(0)).T))
         if self._is_two_stage:

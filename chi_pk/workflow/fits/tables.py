@@ -1,6 +1,5 @@
 """A fit's table of residuals, and the user's columns by observation."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +12,7 @@ from chi_pk.analysis.residuals import residuals
 from chi_pk.analysis.simulation import Trial
 from chi_pk.arrays import Array
 from chi_pk.data.cells import EVENT_COLUMNS, key_of, listed
-from chi_pk.symbolic.equations import suggestion
+from chi_pk.names import name_list, suggestion
 from chi_pk.workflow.fits.subjects import Individuals
 
 
@@ -67,7 +66,7 @@ class Observed:
             table["CENS"] = self.observations.censoring.astype(np.int64)
         if columns is True:
             columns = [name for name in self.frame if name not in table]
-        for name in names_in(columns):
+        for name in name_list(columns):
             if key_of(name) not in table:
                 table[name] = self.column(name).array
         # On matrices this small, BLAS's threads cost tenfold when the cores are busy.
@@ -85,13 +84,6 @@ class Observed:
             f"The data have no column {name!r}. Their columns are {listed(list(self.frame))}."
             + suggestion(key_of(name), list(self.frame))
         )
-
-
-def names_in(given: str | Iterable[str] | None) -> list[str]:
-    """A user's one name, or several, or none."""
-    if given is None or given is False:
-        return []
-    return [given] if isinstance(given, str) else list(given)
 
 
 def _stripped(cell: Any) -> Any:

@@ -19,8 +19,9 @@ from chi_pk.data.measurements import LIMIT_COLUMNS
 from chi_pk.data.schedule import SAMPLE
 from chi_pk.densities.channels import describe
 from chi_pk.models.error import TimeToEventErrorModel
+from chi_pk.names import name_list
 from chi_pk.workflow.definition.binding import Binding
-from chi_pk.workflow.fits.tables import Observed, names_in
+from chi_pk.workflow.fits.tables import Observed
 
 if TYPE_CHECKING:
     from chi_pk.plots.style import Figure
@@ -108,7 +109,7 @@ class Check:
 
     def run(self, log_y: bool, units: Mapping[str, str] | None) -> VPC:
         """Simulate, and compare."""
-        names = [name for name in names_in(self.stratify) if key_of(name) != "DVID"]
+        names = [name for name in name_list(self.stratify) if key_of(name) != "DVID"]
         strata = list(dict.fromkeys(key_of(name) if name in _OURS else name for name in names))
         models, panels = self.observed.binding.submodels.error_models, self._panels(strata)
         events = [p for p in panels if isinstance(models[p.output], TimeToEventErrorModel)]

@@ -14,6 +14,7 @@ from chi_pk.densities.starts import draw_levels
 from chi_pk.exceptions import SimulationError
 from chi_pk.models.batch_prior import BatchPrior
 from chi_pk.models.population.flat import FlatPopulation
+from chi_pk.names import name_list
 from chi_pk.workflow.definition.binding import Binding
 from chi_pk.workflow.definition.weight_priors import penalised
 from chi_pk.workflow.posteriors.drawn_subjects import DrawnSubjects, Posterior
@@ -45,7 +46,7 @@ def generate(subjects: DrawnSubjects, wanted: Any, rng: np.random.Generator) -> 
     schedule, measured = binding.study.schedule(submodels), _measured(binding)
     if not schedule.n_samples:
         raise ValueError("The table has no samples, which are rows with EVID 0.")
-    wanted = [wanted] if isinstance(wanted, str) else [] if wanted is None else list(wanted)
+    wanted = name_list(wanted)
     parameters = _parameters_among(wanted, binding)
     computed = [name for name in wanted if name not in parameters]
     variables = Variables(submodels, computed, binding.study.own_regimen)

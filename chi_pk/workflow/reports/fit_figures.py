@@ -11,8 +11,8 @@ from chi_pk import plots
 from chi_pk.arrays import Indices
 from chi_pk.data.subjects import id_text
 from chi_pk.exceptions import SimulationError
+from chi_pk.names import name_list, suggestion
 from chi_pk.plots.style import Figure
-from chi_pk.symbolic.equations import suggestion
 from chi_pk.workflow.reports.report import is_weight
 from chi_pk.workflow.reports.study_tables import GRID, StudyTables
 
@@ -28,7 +28,7 @@ KINDS = (
 def plot(fit: "Fit", kind: str, units: Mapping[str, str] | None, options: dict[str, Any]) -> Figure:
     """The result of ``Fit.plot``."""
     if kind not in KINDS:
-        hint = suggestion(str(kind), KINDS)
+        hint = suggestion(kind, KINDS)
         raise ValueError(f"{kind!r} is no figure. Choose among {', '.join(KINDS)}.{hint}")
     return getattr(FitFigures(fit, StudyTables(fit._binding, units)), kind)(**options)
 
@@ -105,7 +105,7 @@ class FitFigures:
     def covariates(self, names: Any = None) -> Figure:
         covariates = self._tables.covariates
         if names is not None:
-            names = [str(name).upper() for name in ([names] if isinstance(names, str) else names)]
+            names = [str(name).upper() for name in name_list(names)]
             for name in set(names) - set(covariates):
                 raise ValueError(f"{name!r} is none of the covariates, {list(covariates)}.")
             covariates = covariates[names]

@@ -14,9 +14,9 @@ from chi_pk.data.cells import EVENT_COLUMNS, key_of
 from chi_pk.data.subjects import id_text
 from chi_pk.library.notation import short, unit_of
 from chi_pk.models import error
+from chi_pk.names import suggestion
 from chi_pk.plots import subject_figure
 from chi_pk.plots.style import Figure, escape
-from chi_pk.symbolic.equations import suggestion
 from chi_pk.symbolic.expressions import TIME
 from chi_pk.workflow.definition.binding import Binding
 
@@ -43,7 +43,7 @@ class StudyTables:
         self.binding, self.outputs = binding, binding.submodels.outputs
         model, known = binding.submodels.mechanistic, ["TIME", *self.outputs]
         for name in set(units or ()) - set(known):
-            hint = suggestion(str(name), known)
+            hint = suggestion(name, known)
             raise ValueError(f"There is a unit for {name!r}, which is none of {known}.{hint}")
         stated = {}
         if (description := getattr(model, "_description", None)) is not None:

@@ -7,6 +7,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from chi_pk.models.priors import LKJ
+from chi_pk.names import name_list
 from chi_pk.syntax import MAX_LENGTH
 from chi_pk.workflow.definition.weight_priors import with_weights
 from chi_pk.workflow.run_files.toml_tables import Table, choices, chosen
@@ -36,7 +37,7 @@ def set_priors(problem: "Problem", table: Table, texts: dict[str, str]) -> None:
             priors |= _by_names(problem, own, texts[key])
     with table.blamed():
         keys = with_weights(problem, priors)
-    served = {name for key in keys for name in ((key,) if isinstance(key, str) else key)}
+    served = {name for key in keys for name in name_list(key)}
     if missing := [name for name in names if name not in served]:
         raise table.error(f"There is no prior for: {'; '.join(missing)}.")
     with table.blamed():

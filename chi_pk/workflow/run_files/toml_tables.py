@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from chi_pk.symbolic.equations import suggestion
+from chi_pk.names import suggestion
 
 MAX_BYTES = 2_000_000
 NAMES = list[str]

@@ -14,8 +14,9 @@ from chi_pk.densities.submodels import Submodels
 from chi_pk.models.population import PooledModel
 from chi_pk.models.population.named import fixed_in, unreduced
 from chi_pk.models.population.scattered import ScatteredPopulationModel
+from chi_pk.names import suggestion
 from chi_pk.symbolic.description import Parameter
-from chi_pk.symbolic.equations import read_equations, suggestion
+from chi_pk.symbolic.equations import read_equations
 from chi_pk.symbolic.expressions import substituted
 from chi_pk.symbolic.naming import unused_name
 from chi_pk.workflow.definition.occasions import Occasions
@@ -57,7 +58,7 @@ def candidates(problem: Problem, wanted: Any) -> tuple[Problem, list[Effect]]:
         if parameter not in known:
             raise ValueError(
                 f"{parameter!r} is none of the mechanistic parameters, {known}."
-                + suggestion(str(parameter), known)
+                + suggestion(parameter, known)
             )
         if len(set(map(key_of, covariates))) < len(covariates):
             raise ValueError(f"A covariate is named twice for {parameter}: {list(covariates)}.")
@@ -65,7 +66,7 @@ def candidates(problem: Problem, wanted: Any) -> tuple[Problem, list[Effect]]:
             stem = unused_name(_word(f"{parameter}_{covariate}"), taken)
             for form in dict.fromkeys([forms] if isinstance(forms, str) else forms):
                 if form not in FORMS:
-                    raise ValueError(f"{form!r} is none of {FORMS}.{suggestion(str(form), FORMS)}")
+                    raise ValueError(f"{form!r} is none of {FORMS}.{suggestion(form, FORMS)}")
                 effects.append(_effect(problem, parameter, covariate, form, stem))
             taken |= {name for effect in effects for name in effect.coefficients}
     return problem, effects

@@ -17,6 +17,7 @@ from chi_pk.data.numerals import label_of
 from chi_pk.estimation.quantities import SPREADS
 from chi_pk.estimation.result import Estimate
 from chi_pk.exceptions import ConvergenceWarning
+from chi_pk.names import name_list
 from chi_pk.workflow.definition.study import Study
 from chi_pk.workflow.fit import Fit
 from chi_pk.workflow.fits import fitting
@@ -159,8 +160,7 @@ def bootstrap(
 def _strata(study: Study, subjects: Indices, stratify: Any) -> list[Indices]:
     if stratify is None:
         return [subjects]
-    names = [stratify] if isinstance(stratify, str) else list(stratify)
-    columns = [_subject_codes(study, name)[subjects] for name in names]
+    columns = [_subject_codes(study, name)[subjects] for name in name_list(stratify)]
     codes = np.unique([np.zeros(len(subjects)), *columns], axis=1, return_inverse=True)[1].ravel()
     return [subjects[codes == code] for code in range(codes.max() + 1)]
 
