@@ -83,7 +83,7 @@ def nca(
     from chi_pk.analysis import nca as analysis
     from chi_pk.data.export import write_csv
     from chi_pk.data.reader import read_events
-    from chi_pk.workflow.storage.netcdf import replacing
+    from chi_pk.workflow.storage.atomic import replacing
 
     if not all("=" in pair for pair in column):
         raise click.BadParameter("Write OURS=THEIRS, as in DV=CONC.", param_hint="--column")

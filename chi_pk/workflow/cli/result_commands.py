@@ -141,7 +141,7 @@ def vpc(result: Path, out: Path | None, force: bool, **options: Any) -> None:
     from chi_pk.plots.page import Section, render_page
     from chi_pk.workflow.cli.running import write_table
     from chi_pk.workflow.run_files.reader import SEED, RunFile
-    from chi_pk.workflow.storage.netcdf import replacing
+    from chi_pk.workflow.storage.atomic import replacing
 
     path = saved_result(result)
     out = output_path(out, force, path.with_name(f"{path.stem}-vpc.html"), ".csv")

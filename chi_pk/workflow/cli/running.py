@@ -19,7 +19,8 @@ from chi_pk.workflow.cli.result_folders import RECORD, REPORT, SAVED, new_folder
 from chi_pk.workflow.cli.shared import as_text, say
 from chi_pk.workflow.run_files.reader import RunFile
 from chi_pk.workflow.run_files.toml_tables import RunFileError
-from chi_pk.workflow.storage.netcdf import load, replacing
+from chi_pk.workflow.storage.atomic import replacing
+from chi_pk.workflow.storage.netcdf import load
 
 
 def run(

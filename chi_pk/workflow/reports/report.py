@@ -17,7 +17,7 @@ from chi_pk.plots import data_figure, diagram_figure
 from chi_pk.plots.page import Part, Section, render_page
 from chi_pk.progress import Progress
 from chi_pk.workflow.reports.study_tables import StudyTables
-from chi_pk.workflow.storage.netcdf import replacing
+from chi_pk.workflow.storage.atomic import replacing
 from chi_pk.workflow.storage.plain_models import plain_error
 
 if TYPE_CHECKING:

@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import uuid
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -13,6 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 
 import chi_pk
+from chi_pk.workflow.storage.atomic import replacing
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -89,24 +88,6 @@ def load(path: str | os.PathLike[str], models: Iterable[Any] = ()) -> Any:
         raise ValueError(f"The fit in {path} cannot be loaded. {error}") from error
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"The fit in {path} is damaged ({error!r}). Repeat the run.") from error
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path to write to. It takes the place of ``path`` once it is complete."""
-    final = Path(path).expanduser().resolve()
-    if final.is_dir() or not final.parent.is_dir():
-        raise ValueError(f"Cannot write {path}. Name a file in a folder that exists.")
-    temporary = final.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        if final.exists():
-            temporary.chmod(final.stat().st_mode)
-        temporary.replace(final)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _as_dataset(plain: dict[str, Any]) -> "xr.Dataset":
