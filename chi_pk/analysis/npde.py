@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from chi_pk.analysis.simulation import new_individuals, progress
+from chi_pk.analysis.simulation import new_individuals
 from chi_pk.analysis.whitening import equal_runs, innovations
 from chi_pk.arrays import Array, Indices, Mask, positions_of, starts_of
 from chi_pk.data.cells import listed
@@ -14,6 +14,7 @@ from chi_pk.data.observations import Observations
 from chi_pk.densities.subjects import SubjectLikelihoods
 from chi_pk.models.error import ErrorModel, TimeToEventErrorModel
 from chi_pk.models.population.flat import FlatPopulation
+from chi_pk.progress import Progress
 
 _VALUES_AT_ONCE = 1 << 18
 # With fewer simulations for each observation, their sample covariance inflates the NPDE.
@@ -42,7 +43,7 @@ def npde(
     scores = np.array([NormalDist().inv_cdf((rank + 0.5) / (n + 1)) for rank in range(n + 1)])
     simulator = submodels.simulator(schedule, subjects.own_regimen)
     thetas, cause = np.broadcast_to(theta, (n, len(theta))), None
-    with progress(schedule.n_subjects, "subject") as bar:
+    with Progress(desc="Simulating", total=schedule.n_subjects, unit="subject", leave=False) as bar:
         for chosen in _batches(subjects.counts, max(_VALUES_AT_ONCE // n, 1)):
             part = schedule.select(chosen)
             population = FlatPopulation(flat.plan, flat.covariates[chosen], flat.weights)

@@ -52,12 +52,9 @@ class Trial:
         """The same without noise: the new subjects' ψ, and their outputs."""
         schedule = self.samples.schedule
         size = max(schedule.n_samples, self.flat.n_ids * self.flat.n_dim)
-        step = max(_VALUES_AT_ONCE // size, 1)
-        with progress(len(thetas)) as bar:
-            for first in range(0, len(thetas), step):
-                psi = new_individuals(self.flat, thetas[first : first + step], rng)
-                yield psi, self.outputs(psi)
-                bar.update(len(psi))
+        for batch in batches(len(thetas), size):
+            psi = new_individuals(self.flat, thetas[batch], rng)
+            yield psi, self.outputs(psi)
 
     def frame(self, table_rows: "pd.DataFrame", **columns: Array) -> "pd.DataFrame":
         """The table's ``ID`` and ``TIME`` with ``DVID`` and some columns by sample."""
@@ -91,19 +88,14 @@ class Trial:
         schedule, n_subjects = self.samples.schedule, chosen.shape[1]
         counts = np.diff(schedule.sample_starts)[chosen]
         values, first = np.empty(counts.sum()), 0
-        step = max(_VALUES_AT_ONCE // (n_subjects * max(counts.max(), self.flat.n_dim)), 1)
-        with progress(len(thetas)) as bar:
-            for start in range(0, len(thetas), step):
-                own = chosen[start : start + step]
-                flat = FlatPopulation(self.flat.plan, self.flat.covariates[own], self.flat.weights)
-                psi = new_individuals(flat, thetas[start : start + step], rng).reshape(
-                    1, own.size, -1
-                )
-                outputs = self.outputs(psi, own.ravel())
-                drawn = self.submodels.draw(schedule.select(own.ravel()), outputs, psi, rng)[0]
-                values[first : first + len(drawn)] = drawn
-                first += len(drawn)
-                bar.update(len(own))
+        for batch in batches(len(thetas), n_subjects * max(counts.max(), self.flat.n_dim)):
+            own = chosen[batch]
+            flat = FlatPopulation(self.flat.plan, self.flat.covariates[own], self.flat.weights)
+            psi = new_individuals(flat, thetas[batch], rng).reshape(1, own.size, -1)
+            outputs = self.outputs(psi, own.ravel())
+            drawn = self.submodels.draw(schedule.select(own.ravel()), outputs, psi, rng)[0]
+            values[first : first + len(drawn)] = drawn
+            first += len(drawn)
         return values
 
     def resampled(self, chosen: Indices, values: Array) -> "pd.DataFrame":
@@ -141,8 +133,14 @@ def _tiled(column: "pd.Series", n: int) -> Any:
     return column.array.take(np.tile(np.arange(len(column)), n))
 
 
-def progress(total: int, unit: str = "replicate") -> Any:
-    """A bar that shows once simulating has taken a second."""
+def batches(
+    n: int, size: int, task: str = "Simulating", unit: str = "replicate"
+) -> Iterator[slice]:
+    """Of ``n`` items that each need ``size`` values, as many at a time as memory allows."""
     from chi_pk.progress import Progress
 
-    return Progress(total=total, desc="Simulating", unit=unit, leave=False)
+    step = max(_VALUES_AT_ONCE // max(size, 1), 1)
+    with Progress(desc=task, total=n, unit=unit, leave=False) as bar:
+        for first in range(0, n, step):
+            yield slice(first, min(first + step, n))
+            bar.update(min(step, n - first))

@@ -92,9 +92,9 @@ class Pace:
             if seconds < _WORTH_A_BAR:
                 total += drain()
             else:
-                from tqdm import tqdm
+                from chi_pk.progress import Progress
 
-                with tqdm(total=n_rows, unit="row", leave=False, disable=None) as bar:
+                with Progress(total=n_rows, unit="row", leave=False, delay=0) as bar:
                     total += drain(lambda end: bar.update(end - bar.n))
         finally:  # The helpers write to the caller's arrays, so they must end first.
             with lock:

@@ -9,19 +9,16 @@ import numpy as np
 import xarray as xr
 
 from chi_pk.analysis.draws import PosteriorDraws
-from chi_pk.analysis.simulation import new_individuals
+from chi_pk.analysis.simulation import batches, new_individuals
 from chi_pk.arrays import Array, Indices
 from chi_pk.data.cells import EVENT_COLUMNS, key_of
 from chi_pk.data.regimen import Regimen
 from chi_pk.data.subjects import id_text
 from chi_pk.models.population.flat import FlatPopulation, flatten
-from chi_pk.progress import Progress
 from chi_pk.workflow.definition.binding import Binding
 
 if TYPE_CHECKING:
     from chi_pk.workflow.problem import ProblemModellingController as Problem
-
-_VALUES_AT_ONCE = 1 << 18  # It bounds the memory that is needed beside the result.
 
 
 class Posterior:
@@ -54,11 +51,7 @@ class Posterior:
 
     def blocks(self, size: int, task: str) -> Iterator[slice]:
         """The draws, as many at a time as memory allows if each needs so many values."""
-        n, step = len(self.theta), max(_VALUES_AT_ONCE // max(size, 1), 1)
-        with Progress(desc=task, total=n, unit="draw", leave=False) as bar:
-            for first in range(0, n, step):
-                yield slice(first, min(first + step, n))
-                bar.update(min(step, n - first))
+        return batches(len(self.theta), size, task, "draw")
 
     def subjects(
         self, events: Any, individual: Any = None, all_new: bool = False
