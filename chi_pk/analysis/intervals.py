@@ -10,10 +10,15 @@ from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.quantities import Quantities
 
 
-def normal_quantile(level: float) -> float:
-    """How many standard errors an interval of this level reaches to each side."""
+def check_level(level: float) -> None:
+    """Refuse what is no level of an interval."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def normal_quantile(level: float) -> float:
+    """How many standard errors an interval of this level reaches to each side."""
+    check_level(level)
     return NormalDist().inv_cdf((1 + level) / 2)
 
 
@@ -41,7 +46,7 @@ def wald_table(
 
 def sample_table(quantities: Quantities, theta: Array, draws: Array, level: float) -> pd.DataFrame:
     """Standard deviations and percentiles of draws of θ."""
-    normal_quantile(level)
+    check_level(level)
     values = quantities.of(draws)
     ends = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
     return _table(quantities, quantities.of(theta), values.std(0, ddof=1), ends)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.densities.grid import checked_count
 from chi_pk.models.population.flat import FlatPopulation
 
 _N_ROUNDS = 200
@@ -24,9 +25,7 @@ def draw_levels(
     θ is the first columns of the top level, which has these ``names``. Draws outside ``support``
     (by default the population model's own), such as a negative SD, are drawn again.
     """
-    if n_samples < 1:
-        raise ValueError(f"The number of samples must be at least 1, not {n_samples}.")
-    n_samples, n_theta = int(n_samples), flat.n_parameters
+    n_samples, n_theta = checked_count(n_samples), flat.n_parameters
     lower, upper = support or flat.support()
     top = np.array(prior.sample(n_samples, rng))
     bottom = np.empty((n_samples, flat.n_ids, flat.n_hierarchical_dim))

@@ -156,11 +156,8 @@ def no_start(log_posterior: Any, point: Array) -> ValueError:
     likelihood = log_posterior.get_log_likelihood()
     with np.errstate(all="ignore"):
         cause = log_posterior._failure(point, True)
-        if cause is None and isinstance(likelihood, HierarchicalLogLikelihood):
-            cause = likelihood._joint.subjects.explain(likelihood._individual_parameters(point))
-        elif cause is None and isinstance(likelihood, LogLikelihood):
-            subjects = likelihood._subjects()
-            cause = subjects.explain(point[:, None].repeat(len(subjects.ids), axis=1))
+        if cause is None and isinstance(likelihood, HierarchicalLogLikelihood | LogLikelihood):
+            cause = likelihood._explain(point)
     return ValueError(
         "Sampling cannot start: the posterior has zero density, or no finite gradient, at the "
         f"starting points that were tried. {cause or f'One of them was {point[0]}.'} "

@@ -11,6 +11,7 @@ import pandas as pd
 from chi_pk.analysis import vpc
 from chi_pk.analysis.bins import bin_of, edges_of
 from chi_pk.analysis.grids import Periods
+from chi_pk.analysis.intervals import check_level
 from chi_pk.analysis.simulation import Trial
 from chi_pk.analysis.survival import FollowUp
 from chi_pk.arrays import Array, Indices
@@ -98,8 +99,7 @@ class Check:
     lloq: Any
 
     def __post_init__(self) -> None:
-        if not 0 < self.level < 1:
-            raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {self.level!r}.")
+        check_level(self.level)
         if not (len(self.quantiles) and self.quantiles[0] >= 0 and self.quantiles[-1] <= 1):
             raise ValueError(f"quantiles must lie between 0 and 1, not {self.quantiles.tolist()}.")
         if self.corrected not in (False, True, "additive"):

@@ -48,7 +48,7 @@ class LocalWorkers:
 
     def __init__(self, work: Work):
         self._work, self._executors = work, dict[int, Any]()
-        self._lock, self._is_closed, self._is_alone = threading.Lock(), False, False
+        self._lock, self._is_closed = threading.Lock(), False
 
     def run(self, arguments: Sequence[Any], deliver: Deliver) -> None:
         """Deliver each job's position and outcome, from any thread."""

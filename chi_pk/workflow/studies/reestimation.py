@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from chi_pk.analysis.intervals import normal_quantile
+from chi_pk.analysis.intervals import check_level
 from chi_pk.arrays import Array, Seed, whole_number
 from chi_pk.data.schedule import SAMPLE
 from chi_pk.estimation import methods
@@ -144,7 +144,7 @@ def reestimate(
 
 def _check(work: _Trials) -> None:
     """Refuse now what every replicate would."""
-    normal_quantile(work.level)
+    check_level(work.level)
     if any(isinstance(m, TimeToEventErrorModel) for m in work.problem._submodels.error_models):
         raise ValueError("Times to events cannot be re-estimated: new ones need new records.")
     measured = work.binding.table._measured
