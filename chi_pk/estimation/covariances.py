@@ -31,6 +31,9 @@ class Block:
         """The places that the block changes, and ∂θ/∂v among them."""
         raise NotImplementedError
 
+    def put_mean(self, vs: Array, mean: Array) -> None:
+        """Correct the entrywise ``mean`` of ``(B, P)`` v, where that is no mean of the matrices."""
+
     def _unit_factors(self, theta: Array) -> Array:
         """The correlation matrices' Cholesky factors. LAPACK would refuse a singular one."""
         factor = np.tile(np.eye(self.size), (len(theta), 1, 1))
@@ -66,6 +69,16 @@ class CholeskyBlock(Block):
                 across = unit[j] - (unit[i] @ unit[j]) * unit[i]
                 slopes[index, places[i, : i + 1]] = across[: i + 1] / (sd[i] or 1.0)
         return self.sds + self.correlations, slopes
+
+    def put_mean(self, vs: Array, mean: Array) -> None:
+        # Beside a small pivot a factor can turn without changing its matrix, and a plain mean of
+        # turned factors is too small. So turn each towards the last (Procrustes, by a rotation).
+        factors = vs[:, self.sds, None] * np.eye(self.size)
+        factors[:, self.pairs[0], self.pairs[1]] = vs[:, self.correlations]
+        left, _, right = np.linalg.svd(factors.mT @ factors[-1])
+        left[..., -1] *= np.linalg.det(left @ right)[:, None]
+        factor = np.linalg.qr((factors @ left @ right).mean(0).T, "r").T
+        mean[self.sds], mean[self.correlations] = factor.diagonal(), factor[self.pairs]
 
     def _polar(self, v: Array) -> tuple[Array, Array]:
         """The lengths and directions of the factor's rows."""

@@ -111,6 +111,8 @@ def _iterate(
             if converged or iteration == limit:
                 middle, ends = np.median(xs, 0), [state.coordinates.lower, state.coordinates.upper]
                 state.x = np.where((middle == ends).any(0), middle, np.mean(xs, 0))
+                for block in state.coordinates.placement.blocks:
+                    block.put_mean(np.array(xs), state.x)
                 if converged:
                     message = "The mean score vanishes, within its Monte Carlo error."
                     return 2 * mean.information.diagonal(), message

@@ -127,3 +127,12 @@ def test_search_that_creeps_along_a_ridge_starts_afresh():
 def test_variance_beyond_its_bound_is_named_as_it_was_given():
     with pytest.raises(ValueError, match=r"Omega CL is 0\.09, but must lie between 0 and 0\.02\."):
         lagged(1).fit("focei", LAG_TRUTH, LAG_OMEGA, bounds={"Omega CL": (None, 0.02)})
+
+
+def test_saem_averages_a_covariance_whose_factor_turns():
+    problem = sparse(3)
+    fit = problem.fit("saem", POOR, SMALL, seed=1)
+    last = problem.fit(
+        "saem", fit.iterations.iloc[-1][fit.estimates.index], max_iterations=0, seed=1
+    )
+    assert fit.ofv < last.ofv + 3
