@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from chi_pk.workflow.fits.vpc import VPC
     from chi_pk.workflow.jobs.runner import Checkpoint
     from chi_pk.workflow.problem import ProblemModellingController
-    from chi_pk.workflow.studies.refits import Restarts
+    from chi_pk.workflow.studies.multistart import Restarts
     from chi_pk.workflow.studies.stepwise import CovariateSearch
 
 
@@ -201,7 +201,7 @@ class Fit(Estimates):
         :param checkpoint: A folder that keeps finished jobs. By default the cache keeps them until
             the study ends, so that the same call resumes it. ``False`` keeps none.
         """
-        from chi_pk.workflow.studies.refits import bootstrap
+        from chi_pk.workflow.studies.bootstrap import bootstrap
 
         return bootstrap(self, n, seed, client, stratify, checkpoint)
 
@@ -215,7 +215,7 @@ class Fit(Estimates):
         checkpoint: "Checkpoint" = True,
     ) -> "Restarts":
         """Fit from ``n`` starts within a ``factor`` of the estimates: ``.table`` and ``.best``."""
-        from chi_pk.workflow.studies.refits import multistart
+        from chi_pk.workflow.studies.multistart import multistart
 
         return multistart(self, n, factor, seed, client, checkpoint)
 

@@ -7,7 +7,7 @@ from fitted_problems import bolus_study
 
 import chi_pk as chi
 from chi_pk.workflow.cli import main
-from chi_pk.workflow.studies import refits
+from chi_pk.workflow.studies import bootstrap
 
 RUN_FILE = '''
 [model]
@@ -54,7 +54,7 @@ def fit(run_file):
 
 
 def test_a_bootstrap_resumes_after_ctrl_c(run_file, fit, tmp_path, monkeypatch):
-    expected, row_of, rows = fit.bootstrap(4, seed=1, stratify="ARM"), refits.row_of, []
+    expected, row_of, rows = fit.bootstrap(4, seed=1, stratify="ARM"), bootstrap.row_of, []
 
     def stopping(*given):
         rows.append(row_of(*given))
@@ -62,7 +62,7 @@ def test_a_bootstrap_resumes_after_ctrl_c(run_file, fit, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return rows[-1]
 
-    monkeypatch.setattr(refits, "row_of", stopping)
+    monkeypatch.setattr(bootstrap, "row_of", stopping)
     words = "bootstrap", run_file, "-n", 4, "--stratify", "ARM", "--out", tmp_path / "b.csv"
     assert "2 finished jobs are kept" in command(*words, status=130)
     assert "4 of 4 fits converged" in command(*words)

@@ -12,6 +12,7 @@ from chi_pk.analysis.simulation import Samples
 from chi_pk.arrays import Array
 from chi_pk.data.cells import key_of, listed
 from chi_pk.data.long_format import Keys, LongFormat
+from chi_pk.data.numerals import label_of
 from chi_pk.data.observations import Observations
 from chi_pk.data.protocol import protocol_of
 from chi_pk.data.reader import as_event_table
@@ -151,6 +152,19 @@ class Study:
         if self.long_format is not None and len(schedule.doses) and not has_route:
             raise ValueError("The data have doses. Say where they go, with set_administration.")
         return schedule
+
+
+def text_levels(study: Study, name: str) -> tuple[Array, list[str]] | None:
+    """For a column that holds text: each row's position among its levels or NaN, and those."""
+    import pandas as pd
+
+    cells, key = study.table._cells, key_of(name)
+    if study.long_format is not None or key not in cells or cells.parsed(key)[1] is None:
+        return None
+    texts = cells.mapped(key, label_of, object)
+    levels = sorted(set(texts) - {"", "."})
+    codes = pd.Index(levels).get_indexer(texts)
+    return np.where(codes < 0, np.nan, codes), levels
 
 
 def _columns(model: Any) -> list[str]:

@@ -20,8 +20,8 @@ from chi_pk.symbolic.equations import read_equations
 from chi_pk.symbolic.expressions import substituted
 from chi_pk.symbolic.naming import unused_name
 from chi_pk.workflow.definition.occasions import Occasions
+from chi_pk.workflow.definition.study import text_levels
 from chi_pk.workflow.problem import ProblemModellingController as Problem
-from chi_pk.workflow.studies.refits import text_levels
 
 FORMS = ("power", "linear", "exponential", "categorical")
 MAX_LEVELS = 20
