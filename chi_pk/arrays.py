@@ -1,5 +1,6 @@
 """Type aliases, and index arithmetic for arrays that hold subjects end to end."""
 
+import math
 import numbers
 from typing import Any, TypeAlias
 
@@ -10,6 +11,8 @@ Array: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = "int | np.random.Generator | None"
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 def starts_of(counts: "Indices | list[int]") -> Indices:

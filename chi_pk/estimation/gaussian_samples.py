@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import LOG_SQRT_2PI, Array
 from chi_pk.estimation.cohort import Cohort
-from chi_pk.models.error.location_scale import LOG_SQRT_2PI
 
 
 class GaussianSamples(NamedTuple):

@@ -9,8 +9,7 @@ import numpy as np
 import pints
 from scipy import special, stats
 
-from chi_pk.arrays import Array
-from chi_pk.models.error.location_scale import LOG_SQRT_2PI
+from chi_pk.arrays import LOG_SQRT_2PI, Array
 from chi_pk.models.prior_base import Prior, Reordered, ScalarPrior, finite, positive
 
 __all__ = [

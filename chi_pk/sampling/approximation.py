@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import LOG_SQRT_2PI, Array
 from chi_pk.densities.unconstrained import Unconstrained
-from chi_pk.models.population.blocks import LOG_SQRT_2PI
 from chi_pk.sampling.draws import VALUES_PER_CALL, Run, resample, to_model
 from chi_pk.sampling.metric import Factors, Metric
 from chi_pk.sampling.psis import psis, reliable_k

@@ -1,15 +1,12 @@
 """Error models in which y, or ln y, is a location plus a scale times standard noise."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import LOG_SQRT_2PI, Array
 from chi_pk.models.error.batch import BatchErrorModel, Derivatives, where_valid
-
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 # Derivatives by f and then by each parameter. The integers 0 and 1 cost no arithmetic.
 Slopes = Sequence[Any]

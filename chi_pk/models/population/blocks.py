@@ -5,15 +5,12 @@ NumPy's inner loops are long, and one dimension is one stretch of memory. Parame
 same for all individuals are ``(n, B, 1)``.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from chi_pk.arrays import Array, Mask
-
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Pass(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from chi_pk.arrays import Array, Indices
-from chi_pk.models.population.blocks import LOG_SQRT_2PI, Pass
+from chi_pk.arrays import LOG_SQRT_2PI, Array, Indices
+from chi_pk.models.population.blocks import Pass
 from chi_pk.models.population.correlations import cholesky_factors, pull_back_cholesky
 from chi_pk.models.population.links import Link, Log
 from chi_pk.models.population.plan import Term, selector

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from chi_pk.arrays import Array
-from chi_pk.models.population.blocks import LOG_SQRT_2PI, Pass
+from chi_pk.arrays import LOG_SQRT_2PI, Array
+from chi_pk.models.population.blocks import Pass
 
 
 class TruncatedBlock:

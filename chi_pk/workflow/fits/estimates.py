@@ -67,7 +67,7 @@ class Estimates:
     @property
     def ofv(self) -> float:
         """-2 log L without n·ln 2π for the n uncensored continuous observations, as in NONMEM."""
-        return self._estimate.objective - self._model.n_continuous * fitting.LOG_2PI
+        return self._estimate.objective - self._task.ofv_offset
 
     @property
     def aic(self) -> float:
@@ -125,7 +125,7 @@ class Estimates:
         """The iteration table: ``ofv`` (less twice any log-prior), ``gradient`` and the θ."""
         import pandas as pd
 
-        offset = self._model.n_continuous * fitting.LOG_2PI
+        offset = self._task.ofv_offset
         rows = [
             [row.objective - offset, row.gradient, *row.theta] for row in self._estimate.history
         ]
@@ -143,7 +143,7 @@ class Estimates:
         if (ends := self._estimate.restarts) is None:
             raise ValueError("This fit drew no networks' weights, so it has no restarts.")
         table = pd.DataFrame(ends[:, :-1], columns=self._binding.names, copy=True)
-        table.insert(0, "ofv", ends[:, -1] - self._model.n_continuous * fitting.LOG_2PI)
+        table.insert(0, "ofv", ends[:, -1] - self._task.ofv_offset)
         return table.rename_axis("restart")
 
     def infer(

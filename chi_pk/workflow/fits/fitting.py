@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 NAIVE = ("naive_pooled", "naive_averaged")
 METHODS = (*NAIVE, "two_stage", "fo", "foce", "focei", "laplace", "agq", "saem", "vem")
-LOG_2PI = math.log(2 * math.pi)
 
 
 @dataclass(frozen=True)
@@ -95,6 +94,11 @@ class Task:
             binding.flat = model.flat
         return cls(problem, settings, binding, model)
 
+    @property
+    def ofv_offset(self) -> float:
+        """What NONMEM's objective function value leaves out of -2 log L."""
+        return self.model.n_continuous * math.log(2 * math.pi)
+
     def run(self, theta: Array, display: bool | None = None) -> Estimate:
         """Search from a start. Networks' weights that are NaN in it are trained from draws."""
         model, settings = self.model, self.settings
@@ -108,7 +112,7 @@ class Task:
             return individual.estimate(
                 model, self.binding.quantities, theta, settings.max_iterations
             )
-        monitor = Monitor(model.names, display, model.n_continuous * LOG_2PI)
+        monitor = Monitor(model.names, display, self.ofv_offset)
         arguments = settings.max_iterations, settings.seed, monitor
         method, options = settings.estimator, settings.options
         result = methods.estimate(model, method, theta, *arguments, True, **options)

@@ -85,7 +85,7 @@ def row_of(task: fitting.Task, estimate: Estimate) -> dict[str, Any]:
     quantities = task.binding.quantities
     return {
         "values": quantities.of(estimate.theta)[quantities.order],
-        "ofv": estimate.objective - task.model.n_continuous * fitting.LOG_2PI,
+        "ofv": estimate.objective - task.ofv_offset,
         "converged": bool(estimate.converged),
         "message": estimate.message,
     }
