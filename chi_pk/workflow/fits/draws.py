@@ -5,18 +5,15 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
 
+from chi_pk.analysis.conditional import conditional_draws
 from chi_pk.arrays import Array
 from chi_pk.data.subjects import id_text
-from chi_pk.estimation import methods
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.workflow.fit import Fit
 
-N_DRAWS, N_PROPOSALS = 4000, 60_000
-DEGREES = 4  # of the t distribution about the subject's mode
-FEWEST_EFFECTIVE = 400
+N_DRAWS = 4000
 
 
 def draws_of(fit: Fit, individual: Any, rng: np.random.Generator) -> xr.Dataset:
@@ -34,10 +31,9 @@ def draws_of(fit: Fit, individual: Any, rng: np.random.Generator) -> xr.Dataset:
     return draws.assign_coords(individual=[id_text(individual)])
 
 
-@np.errstate(all="ignore")
 def _conditional(fit: Fit, position: int, rng: np.random.Generator) -> Array:
-    """``(N_DRAWS, 1, n_dim)``, resampled from draws about the mode and from the population."""
-    binding, theta = fit._binding, fit._theta
+    """``(N_DRAWS, 1, n_dim)``: ψ of the subject at this position."""
+    binding = fit._binding
     if not fit._model.gaussian or binding.flat.plan.of("heterogeneous"):
         raise ValueError(
             "A fit gives a known patient's uncertainty only under a population model of the "
@@ -46,18 +42,4 @@ def _conditional(fit: Fit, position: int, rng: np.random.Generator) -> Array:
     assert binding.population is not None
     covariates = None if binding.covariates is None else binding.covariates[[position]]
     model = MixedModel(binding.subjects.select([position]), binding.population, covariates)
-    mode, _, curvature = (part[0] for part in methods.objective(model, "laplace").modes(theta))
-    k, half = len(mode), N_PROPOSALS // 2
-    near = stats.multivariate_t(mode, np.linalg.inv(curvature), DEGREES)
-    z = np.vstack([near.rvs(half, rng).reshape(half, k), rng.standard_normal((half, k))])
-    prior = stats.norm.logpdf(z).sum(axis=1)
-    psi = model.flat.evaluate(np.tile(theta, (len(z), 1)), z[:, None]).psi
-    likelihood = np.concatenate([model.subjects.values(some) for some in np.array_split(psi, 30)])
-    ratios = likelihood[:, 0] + prior - np.logaddexp(near.logpdf(z), prior)
-    weights = np.exp(ratios - ratios.max())
-    if not weights.sum() ** 2 / (weights @ weights) > FEWEST_EFFECTIVE:
-        raise ValueError(
-            f"The parameters of subject {binding.ids[position]} are too far from normal to be "
-            "drawn from a fit. Use the posterior from problem.sample."
-        )
-    return psi[rng.choice(len(z), N_DRAWS, p=weights / weights.sum())]
+    return conditional_draws(model, fit._theta, N_DRAWS, rng)
