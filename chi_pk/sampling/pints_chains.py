@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pints
+from threadpoolctl import threadpool_limits
 
 from chi_pk.arrays import Array
 from chi_pk.densities.base import BatchDensity
@@ -43,7 +44,8 @@ def run_pints_chains(
     search = SearchDensity(density, transform, change_of_volume=True)
     points = search.to_search(starts)
     draws = np.empty((len(points), n_iterations, points.shape[1]))
-    with seeded_global_state(rng), np.errstate(all="ignore"):
+    # PINTS factorises a small matrix for every proposal, which BLAS's threads only slow down.
+    with seeded_global_state(rng), np.errstate(all="ignore"), threadpool_limits(1, "blas"):
         separate = issubclass(method, pints.SingleChainMCMC)
         samplers = (
             [method(x, None) for x in points] if separate else [method(len(points), points, None)]
