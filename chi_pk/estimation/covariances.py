@@ -77,7 +77,7 @@ class CholeskyBlock(Block):
         factors[:, self.pairs[0], self.pairs[1]] = vs[:, self.correlations]
         left, _, right = np.linalg.svd(factors.mT @ factors[-1])
         left[..., -1] *= np.linalg.det(left @ right)[:, None]
-        factor = np.linalg.qr((factors @ left @ right).mean(0).T, "r").T
+        factor = np.linalg.qr((factors @ left @ right).mean(0).T).R.T
         mean[self.sds], mean[self.correlations] = factor.diagonal(), factor[self.pairs]
 
     def _polar(self, v: Array) -> tuple[Array, Array]:

@@ -74,6 +74,7 @@ def test_sparse_data_end_at_one_optimum_that_the_likelihood_supports():
     assert other.ofv == pytest.approx(fit.ofv, abs=0.01)
 
 
+@pytest.mark.slow
 def test_variances_stay_restrained_where_the_approximation_fails(tmp_path):
     problem = sparse(2)
     with pytest.warns(chi.ConvergenceWarning, match="restrained by a half-normal prior"):
