@@ -45,7 +45,7 @@ class Fit(Estimates):
         estimate = replace(task.run(start.copy(), display), start=start)
         if settings.method == "two_stage" and task.binding.population is None:
             task, estimate = fitting.with_sample_statistics(task, estimate)
-        if not estimate.converged and settings.max_iterations != 0:
+        if task.has_failed(estimate):
             warnings.warn(f"The fit did not converge. {estimate.message}", ConvergenceWarning, 3)
         elif estimate.restraint:
             warnings.warn(f"The approximation fails. {estimate.message}", ConvergenceWarning, 3)

@@ -1,6 +1,5 @@
 """The theophylline study from end to end: model, data, posterior, table and plots."""
 
-import itertools
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from chi_pk.plots.page import Section
 from chi_pk.plots.posterior_page import formatted_summary
 from chi_pk.plots.ribbons import attainment_figure
 from chi_pk.sampling.convergence import Verdict, judge
+from chi_pk.workflow.cli.result_folders import free_path
 
 EQUATIONS = """\
 dot(depot) = -ka * depot
@@ -49,7 +49,8 @@ def run_demo(folder: Path, seed: int) -> Demo:
     verdict = judge(posterior)
     table = formatted_summary(chi.summary(posterior[problem.get_parameter_names()]))
 
-    posterior_path, page_path = _free_paths(folder)
+    posterior_path = free_path(folder / "theophylline.nc", ".html")
+    page_path = posterior_path.with_suffix(".html")
     chi.save(posterior, posterior_path)
     problem.report(
         posterior,
@@ -72,12 +73,6 @@ def _problem(model: "chi.EquationModel", data: pd.DataFrame) -> "chi.ProblemMode
         priors[f"Log std. {name}"] = chi.priors.Normal(0, 1, lower=0)
     problem.set_log_prior(priors)
     return problem
-
-
-def _free_paths(folder: Path) -> tuple[Path, Path]:
-    stems = (f"theophylline-{n}" if n > 1 else "theophylline" for n in itertools.count(1))
-    pairs = ((folder / f"{stem}.nc", folder / f"{stem}.html") for stem in stems)
-    return next(pair for pair in pairs if not any(path.exists() for path in pair))
 
 
 def _doses(problem: "chi.ProblemModellingController", posterior: xr.Dataset, seed: int) -> Section:

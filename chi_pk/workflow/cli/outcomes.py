@@ -34,8 +34,7 @@ class Fitted:
     def __init__(self, fit: Fit, uncertainty: str = "sandwich"):
         self.fit, self.interrupted = fit, fit._estimate.interrupted
         self.uncertainty = "none" if self.interrupted else uncertainty
-        # Where no search was asked for, none has failed.
-        self.failed = not fit.converged and fit._task.settings.max_iterations != 0
+        self.failed = fit._task.has_failed(fit._estimate)
 
     def save(self, path: Path) -> None:
         self.fit.save(path)

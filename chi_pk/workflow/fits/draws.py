@@ -19,7 +19,7 @@ N_DRAWS = 4000
 def draws_of(fit: Fit, individual: Any, rng: np.random.Generator) -> xr.Dataset:
     """Draws in which θ is the estimate. The ``individual`` has its conditional distribution."""
     binding, dims = fit._binding, ("chain", "draw", "individual")
-    if not fit.converged and fit._task.settings.max_iterations != 0:
+    if fit._task.has_failed(fit._estimate):
         warnings.warn(f"The fit did not converge. {fit.message}", ConvergenceWarning, 4)
     values = np.broadcast_to(fit._theta[:, None, None], (len(fit._theta), 1, N_DRAWS))
     draws = xr.Dataset({n: (dims[:2], a) for n, a in zip(binding.names, values, strict=True)})

@@ -99,6 +99,10 @@ class Task:
         """What NONMEM's objective function value leaves out of -2 log L."""
         return self.model.n_continuous * math.log(2 * math.pi)
 
+    def has_failed(self, estimate: Estimate) -> bool:
+        """Whether a search did not converge. Where none was asked for, none has failed."""
+        return not estimate.converged and self.settings.max_iterations != 0
+
     def run(self, theta: Array, display: bool | None = None) -> Estimate:
         """Search from a start. Networks' weights that are NaN in it are trained from draws."""
         model, settings = self.model, self.settings

@@ -227,7 +227,7 @@ class Precision:
 
     def _warn(self) -> None:
         notes = self._not_identified()
-        if not self._estimate.converged and self._task.settings.max_iterations != 0:
+        if self._task.has_failed(self._estimate):
             notes.insert(0, "The fit did not converge, and this holds only at an optimum.")
         if notes:
             warnings.warn(" ".join(notes), ConvergenceWarning, stacklevel=4)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from chi_pk import plots
 from chi_pk.arrays import whole_number
 from chi_pk.plots.page import Part, Section
 from chi_pk.plots.style import Figure
@@ -174,11 +173,8 @@ def _forest(fit: "Fit", seed: int) -> Section:
     precision = fit._precision
     method = "sandwich" if precision.is_routine and not precision.unidentified.any() else None
     method = None if fit._model.weights else method
-    effects = fit.covariate_effects(method, seed=seed)
-    if effects.empty:
-        return Section("", "No covariate moves a typical value.")
     note = "" if method else " There are no standard errors, and so no intervals."
-    return Section("", report.FOREST + note, figure=plots.forest_figure(effects))
+    return report.forest_section(fit.covariate_effects(method, seed=seed), note)
 
 
 def _iterations(figures: FitFigures) -> Section:

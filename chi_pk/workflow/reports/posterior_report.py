@@ -68,9 +68,7 @@ def posterior_report(
     def forest() -> Section:
         draws = Posterior(problem, thin).theta
         effects = covariate_ratios(binding, np.median(posterior.theta, axis=0), draws)
-        if effects.empty:
-            return Section("", "No covariate moves a typical value.")
-        return Section("", report.FOREST, figure=plots.forest_figure(effects))
+        return report.forest_section(effects)
 
     parts: list[Part] = [
         ("Summary", lambda: _summary(samples, names, len(binding.names) - len(names))),

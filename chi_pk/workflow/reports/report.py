@@ -13,7 +13,7 @@ import pandas as pd
 
 import chi_pk
 from chi_pk.library.notation import equations_of
-from chi_pk.plots import data_figure, diagram_figure
+from chi_pk.plots import data_figure, diagram_figure, forest_figure
 from chi_pk.plots.page import Part, Section, render_page
 from chi_pk.progress import Progress
 from chi_pk.workflow.reports.study_tables import StudyTables
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 LIBRARIES = ("numpy", "scipy", "pandas", "myokit", "pints", "plotly")
 MAX_OPEN_LINES, MAX_ROWS = 40, 120
-FOREST = (
+_FOREST = (
     "Each covariate is changed alone, to its 5th and 95th percentile or to its other categories. "
     "The reference subject has the median, or the commonest category, of all. The shade is 0.8 to "
     "1.25."
@@ -112,6 +112,13 @@ def data_parts(tables: StudyTables) -> list[Part]:
         return Section("", figure=data_figure(tables.observations, x_title=tables.time_title))
 
     return [("Data", summaries), ("", figure)]
+
+
+def forest_section(effects: pd.DataFrame, note: str = "") -> Section:
+    """The forest plot of covariate effects."""
+    if effects.empty:
+        return Section("", "No covariate moves a typical value.")
+    return Section("", _FOREST + note, figure=forest_figure(effects))
 
 
 def run_part(tables: StudyTables, settings: Mapping[str, Any], seed: int) -> Part:
