@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from mixed_models import PlainDecay
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
@@ -217,23 +218,6 @@ def test_saem_frees_subjects_from_the_mirror_image_of_their_absorption():
         assert problem.fit("saem", start, omega, seed=seed).ofv == pytest.approx(best.ofv, abs=0.15)
 
 
-class Decay(chi.MechanisticModel):
-    def n_outputs(self):
-        return 1
-
-    def n_parameters(self):
-        return 2
-
-    def outputs(self):
-        return ["y"]
-
-    def parameters(self):
-        return ["a", "b"]
-
-    def simulate(self, parameters, times):
-        return parameters[0] * np.exp(-parameters[1] * np.asarray(times))[None]
-
-
 class Noise(chi.GaussianErrorModel):
     def compute_log_likelihood(self, parameters, model_output, observations):
         z = (observations - model_output) / parameters[0]
@@ -248,7 +232,7 @@ class Spread(chi.LogNormalModel):
 
 @BOTH
 def test_plain_python_mechanistic_and_error_models(method):
-    fit = problem_of(Decay(), decays(8), {"b": chi.LogNormalModel()}, Noise()).fit(
+    fit = problem_of(PlainDecay(), decays(8), {"b": chi.LogNormalModel()}, Noise()).fit(
         method, START, seed=1
     )
     assert_at_maximum(fit, decay_likelihood(decays(8)), DECAY_NAMES)
