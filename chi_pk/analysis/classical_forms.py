@@ -60,7 +60,8 @@ def _fits(
     def result(shape: Array, size: str, logs: Any = ()) -> tuple[dict[str, float], float]:
         coefficients, residuals = solved(shape)
         own = dict(zip((size, "baseline"), coefficients, strict=False))
-        return own | dict(zip(("EC50", "Hill"), np.exp(logs), strict=False)), residuals @ residuals
+        own |= dict(zip(("EC50", "Hill"), np.exp(logs), strict=False))
+        return own, float(residuals @ residuals)
 
     fits = {"linear": result(x, "slope")}
     if x.min() >= 0 and x.max() > 0:

@@ -65,6 +65,9 @@ class SubjectLikelihoods:
         )
         self._sampled = np.flatnonzero(self.counts)
         self._starts = self.schedule.sample_starts[self._sampled]
+        sizes = np.diff(self.schedule.sample_starts)
+        is_balanced = len(sizes) > 1 and 0 < sizes.min() == sizes.max()
+        self._ones = np.ones(sizes[0]) if is_balanced else None
         self._rows: Indices | None = None  # its subjects among the simulator's, after `select`
         self._simulator: Simulator | None = None
 
@@ -121,7 +124,7 @@ class SubjectLikelihoods:
         totals = self.totals(parts)
         if in_reverse:
             totals[1 : 1 + len(wrt)] = self.pull_back(psi, d_f).transpose(2, 0, 1)
-        if not math.isfinite(np.add.reduce(totals, axis=None)):
+        if not math.isfinite(np.vdot(totals, totals)):
             failed = ~np.isfinite(totals).all(axis=0)
             totals[:, failed] = 0.0
             totals[0, failed] = -np.inf
@@ -206,6 +209,9 @@ class SubjectLikelihoods:
 
     def totals(self, terms: Array) -> Array:
         """``(..., n_samples)`` to ``(..., n_subjects)``: the sums over each subject's samples."""
+        if self._ones is not None:  # A product is several times faster than many short sums.
+            sums = terms.reshape(-1, len(self._ones)).dot(self._ones)
+            return sums.reshape(*terms.shape[:-1], len(self.ids))
         if len(self._starts) == len(self.ids):
             return np.add.reduceat(terms, self._starts, axis=-1)
         totals = np.zeros((*terms.shape[:-1], len(self.ids)))

@@ -30,7 +30,7 @@ ROUGH_ERROR = 0.03  # the relative error that a rough fit assumes, so that no pe
 ROUGH_STEPS, SIZING_STEPS, BATCH_STEPS = 200, 25, 1500
 # With a smaller share of the observations left over, the networks all but pass through them, and
 # the likelihood rises without end as the errors shrink.
-FEWEST_FREE, N_CORRECTIONS, VAGUE = 0.25, 5, 100.0
+FEWEST_FREE, N_CORRECTIONS, VAGUE = 0.25, 6, 100.0
 RACE = ((4, 30), (2, 100))  # how many restarts go on, and for how many iterations
 
 Loss = Callable[[Array], tuple[Array, Array]]  # of ψ: -2 log L by row, and its gradient
@@ -149,17 +149,20 @@ class _Batch:
         """Size the errors by the residuals' degrees of freedom (MacKay, 1992), and hold them."""
         model, size = self._model, self._size
         places = [i for i in np.flatnonzero(self._errors) if "Sigma" in model.names[i]]
-        # With very few observations, even this estimate can be 0.
-        least = self._theta(self._scaling.to_x(self._u[:, :size])).min(0) / 2
+        theta = self._theta(self._scaling.to_x(self._u[:, :size])).max(0)
+        # With very few observations even this estimate can be 0, so it is approached from above.
+        least, factor = theta / 2, 3.0
         for _ in range(N_CORRECTIONS):
+            theta[places] = np.clip(factor * theta, least, model.upper)[places]
+            u = self._scaling.to_u(self._coordinates.to_x(theta))
+            self._u[:, self._errors] = u[self._errors[:size]]
             self._descend(exact, self._others, BATCH_STEPS // N_CORRECTIONS, TOLERANCE)
-            freedom, best = max(self._freedom(), 0.01), self.order()[0]
+            held, factor = self._u.copy(), max(self._freedom(), 0.01) ** -0.5
+            best = self.order()[0]
+            ends = self.thetas, self.values
             self._descend(exact, self._errors, SIZING_STEPS, TOLERANCE)
             theta = self.thetas[best].copy()
-            theta[places] = np.clip(theta / freedom**0.5, least, model.upper)[places]
-            x = self._coordinates.to_x(theta)
-            self._u[:, self._errors] = self._scaling.to_u(x)[self._errors[:size]]
-        self._descend(exact, self._others, BATCH_STEPS, TOLERANCE)
+            self._u, (self.thetas, self.values) = held, ends
         self.floors = {int(place): self.thetas[0, place] for place in places}
 
     def _freedom(self) -> float:
@@ -189,7 +192,8 @@ class _Batch:
             return values, gradients[:, free]
 
         steps = min(steps, self._limit)
-        descent = Descent(function, self._u[:, free], *self._ends[:, free], tolerance)
+        lower, upper = self._ends[:, free]
+        descent = Descent(function, self._u[:, free], lower, upper, tolerance)
         try:
             with Progress(desc="Training", unit=" rounds", leave=False) as bar:
                 while descent.advance(steps) is not None:

@@ -81,7 +81,7 @@ class Starts:
         for felt in (FELT, FELT / 5):
             self._measure_inputs(probe)
             for units in self.units:
-                for output in np.flatnonzero(units.sizes == 0):
+                for output in np.flatnonzero(units.sizes == 0).tolist():
                     self._measure_output(units.sizes, output, felt)
             self._direct = self._direct or [units.sizes / 5 for units in self.units]
         for units in self.units:

@@ -22,7 +22,7 @@ class Network(NamedTuple):
         """All its weights, on the last axis."""
         return np.where(self.places >= 0, theta[..., self.places], self.constants)
 
-    def put(self, theta: Array, weights: Array) -> None:
+    def put(self, theta: np.ndarray, weights: np.ndarray) -> None:
         """Write the free ones of these weights into θ."""
         free = self.places >= 0
         theta[..., self.places[free]] = weights[..., free]

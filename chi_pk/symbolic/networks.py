@@ -76,7 +76,7 @@ class MLP:
             for source in range(1, before + self.bias + 1)
         ]
 
-    def layers(self, weights: Array) -> list[Array]:
+    def layers(self, weights: np.ndarray) -> list[np.ndarray]:
         """Views ``(..., n_units, n_inputs + bias)`` of weights ``(..., n_weights)``."""
         views, start = [], 0
         for before, after in pairwise(self.sizes):

@@ -1,6 +1,7 @@
 """Gradients in networks' weights, and the searches among them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from network_problems import EFFECT, effect_table, error, mixed_problem, problem_of
 from numpy.testing import assert_allclose, assert_array_equal
@@ -123,16 +124,19 @@ def test_a_network_of_time_starts_from_predictions_of_zero(activation):
 
 
 def test_the_error_does_not_vanish_when_weights_outnumber_observations():
-    events, truth = effect_table([6])
-    network = chi.MLP(1, 6, 6, 1, l2=0.01)
-    fit = problem_of("y = nn(t)", network, events[events["EVID"] == 0]).fit("naive_pooled")
+    times = np.arange(24.0)
+    truth = 2 + np.sin(times / 3)
+    noisy = np.random.default_rng(0).normal(truth, 0.02 * truth)
+    events = pd.DataFrame({"ID": 1, "TIME": times, "DV": noisy})
+    fit = problem_of("y = nn(t)", chi.MLP(1, 6, 6, 1, l2=0.01), events).fit("naive_pooled")
     assert fit.converged
+    assert "pass through every observation" in fit.message
     assert 0.002 < fit.estimates["Sigma rel."] < 0.05
     assert error(fit.predict()["PRED"], truth) < 0.03
 
 
 def test_a_network_gives_parameters_from_a_covariate():
-    events, truth = effect_table([1] * 12, lambda c: c - 2)
+    events, _ = effect_table([1] * 12, lambda c: c - 2)
     weights = np.repeat(np.linspace(40, 120, 12), 9)
     events = events.assign(WT=weights, DV=events["DV"] * 2 / weights)
     equations = "dot(x) = -k * x\ny = x / nn(WT)"

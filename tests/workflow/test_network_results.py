@@ -94,6 +94,18 @@ def test_the_penalty_multiplies_the_prior(weights):
     assert rise == pytest.approx(-0.03 * w @ w - bool(weights) * np.sum((w - 1) ** 2 - 1) / 8)
 
 
+def test_sampling_applies_the_penalty():
+    events = effect_table([1])[0].dropna()
+    network = chi.MLP(1, 1, bias=False, l2=500)
+    problem = problem_of("y = nn(t)", network, events, chi.GaussianErrorModel())
+    problem.fix_parameters({"Sigma": 1})
+    problem.set_log_prior({})
+    draws, t = problem.sample(500, 8, seed=1)["nn.w1[1,1]"], events["TIME"]
+    precision = t @ t + 1000
+    assert draws.mean().item() == pytest.approx(t @ events["DV"] / precision, abs=0.006)
+    assert draws.std().item() == pytest.approx(precision**-0.5, rel=0.15)
+
+
 def test_a_prior_that_cannot_be_completed_is_refused():
     others = {"E0": Normal(2, 1), "Sigma rel.": LogNormal(-3, 1)}
     events = effect_table([1, 3])[0]

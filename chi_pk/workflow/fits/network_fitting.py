@@ -44,7 +44,7 @@ def trained(task: Task, theta: Array, display: bool | None) -> Estimate:
     if ends.floors:
         result.message += (
             " The networks could pass through every observation, so the error is kept at least at "
-            "the size that the residuals' degrees of freedom give."
+            "the size that the residuals' degrees of freedom give. It may well be larger."
         )
     elif not result.converged and model.weights.mask.sum() >= model.subjects.counts.sum():
         result.message += " There are no more observations than weights. Use fewer, or a larger l2."
