@@ -19,3 +19,5 @@ nb_execution_raise_on_error = True
 nb_execution_timeout = 900
 nb_execution_in_temp = True  # Each tutorial runs in an empty folder.
 nb_merge_streams = True
+html_static_path = ["_static"]
+html_css_files = ["notebooks.css"]

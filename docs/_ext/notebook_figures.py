@@ -8,7 +8,9 @@ from plotly.offline import get_plotlyjs
 
 def add_script(app, page, template, context, doctree):
     if page.startswith("notebooks/"):
-        app.add_js_file("plotly.min.js")
+        # The theme puts `add_js_file`'s scripts last, after the figures have tried to draw.
+        source = context["pathto"]("_static/plotly.min.js", resource=True)
+        context["metatags"] += f'<script src="{source}"></script>'
 
 
 def write_script(app):
