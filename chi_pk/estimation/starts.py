@@ -134,7 +134,10 @@ class _TypicalValues:
             sizes = _inside(np.logspace(-12, 12, 73), *self._ends[:, dim])
             psi = self._psi_of(sizes[:, None], [dim])
             terms = subjects.terms(np.repeat(f, len(sizes), axis=0), psi)
-            scores = terms[:, np.isfinite(terms).any(0)].sum(1)
+            # A value that is met exactly, as a 0 before a lag ends, would ask for a size of 0.
+            is_exact = terms[0] - terms[1] > 0.9 * np.log(sizes[1] / sizes[0]) + 1e-9
+            is_exact &= (terms[-1] < terms[-2])[~is_exact].any()  # Unless the data have no noise.
+            scores = terms[:, np.isfinite(terms).any(0) & ~is_exact].sum(1)
             best = sizes[scores.argmax()]
             # Beside a relative error the best size may be 0, which is no place to start from.
             values[dim] = sizes[scores >= scores.max() - 1][-1] if best < 1e-9 else best

@@ -137,3 +137,18 @@ def test_saem_averages_a_covariance_whose_factor_turns():
         "saem", fit.iterations.iloc[-1][fit.estimates.index], max_iterations=0, seed=1
     )
     assert fit.ofv < last.ofv + 3
+
+
+@pytest.mark.parametrize("method", ["naive_pooled", "focei"])
+def test_zeros_that_are_met_exactly_leave_no_maximum(method):
+    problem = lagged(1, {"CL": 0.09, "V": 0.05})
+    times = (0, 0.25, 1, 2, 4, 8)
+    rows = [(i, t, 100 * (t == 0), int(t == 0)) for i in range(20) for t in times]
+    events = pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "EVID"]).assign(DV=0.0)
+    drawn = problem.simulate(LAG_TRUTH, {"CL": 0.09, "V": 0.05}, events=events, seed=1)
+    events.loc[events["EVID"] == 0, "DV"] = drawn["DV"].where(drawn["TIME"] > 0.5, 0).to_numpy()
+    problem.set_data(events)
+    with pytest.warns(chi.ConvergenceWarning, match="rises without end as Pooled Sigma base"):
+        fit = problem.fit(method)
+    assert not fit.converged
+    assert fit.iterations["Pooled Sigma base"].iloc[0] > 1e-4

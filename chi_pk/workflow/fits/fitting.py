@@ -12,6 +12,7 @@ from chi_pk.arrays import Array, Seed, whole_number
 from chi_pk.data.averaging import averaged
 from chi_pk.densities.subjects import SubjectLikelihoods
 from chi_pk.estimation import given, methods
+from chi_pk.estimation.collapse import refuse_collapse
 from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.estimation.weights import Weights
@@ -120,12 +121,13 @@ class Task:
         arguments = settings.max_iterations, settings.seed, monitor
         method, options = settings.estimator, settings.options
         result = methods.estimate(model, method, theta, *arguments, True, **options)
-        if not (result.loose or result.rough or result.slow):
-            return result
-        from chi_pk.estimation.recovery import Recovery
+        if result.loose or result.rough or result.slow:
+            from chi_pk.estimation.recovery import Recovery
 
-        recovery = Recovery(model, method, options, settings.max_iterations, monitor)
-        return recovery.after(result, theta, self.binding.quantities)
+            recovery = Recovery(model, method, options, settings.max_iterations, monitor)
+            result = recovery.after(result, theta, self.binding.quantities)
+        refuse_collapse(model, result)
+        return result
 
 
 def prepared(
