@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pints
+from threadpoolctl import threadpool_limits
 
 from chi_pk.densities.controller import InferenceController
 from chi_pk.densities.search import SearchDensity
@@ -51,7 +52,12 @@ class OptimisationController(InferenceController):
         search = SearchDensity(self._log_posterior, self._transform, change_of_volume=False)
         runs = start_runs(self._optimiser, search.to_search(self._initial_params))
         hidden = False if show_run_progress_bar else (log_to_screen or None)
-        with self._threads(), seeded_global_state(self._generator()), np.errstate(all="ignore"):
+        with (
+            self._threads(),
+            threadpool_limits(1, "blas"),  # More only slow down CMA-ES's small factorisations.
+            seeded_global_state(self._generator()),
+            np.errstate(all="ignore"),
+        ):
             steps = iterate(runs, search, limit)
             for done in Progress(steps, "Optimising", limit, leave=False, disable=hidden):
                 if log_to_screen and (done % LOG_INTERVAL == 0 or done in (1, limit)):
