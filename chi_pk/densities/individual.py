@@ -232,11 +232,15 @@ class LogPosterior(BatchDensity):
 
     def _values_and_gradients(self, points: Array) -> tuple[Array, Array]:
         values, gradients = self._prior.values_and_gradients(points)
+        self._add_likelihood(points, values, gradients)
+        return values, gradients
+
+    def _add_likelihood(self, points: Array, values: Array, gradients: Array) -> None:
+        """Add to a prior's values and gradients, in the rows where it has a density."""
         if (inside := _rows_inside(values)) is not None:
             scores, slopes = self._log_likelihood.evaluateS1_batch(points[inside])
             values[inside] += scores
             gradients[inside] += slopes
-        return values, gradients
 
     def _has_gradient(self) -> bool:
         return self._prior.differentiable and self._log_likelihood._differentiable

@@ -1,7 +1,6 @@
 """Smooth maps from the real line onto intervals and onto correlation matrices."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -21,13 +20,14 @@ class HalfLine:
         self._end = np.where(np.isfinite(lower), lower, upper)
         self._sign = np.where(np.isfinite(lower), 1.0, -1.0)
         self._is_positive = bool((lower == 0).all())
+        self._ones = np.ones(len(lower))
 
     def constrain(self, u: Array) -> Mapped:
         x = slope = np.exp(u)
         if not self._is_positive:
             slope = self._sign * slope
             x = self._end + slope
-        return x, np.add.reduce(u, 1), lambda d_x: d_x * slope + 1
+        return x, u.dot(self._ones), lambda d_x: d_x * slope + 1.0
 
     def release(self, x: Array) -> Array:
         return np.log(self._sign * (x - self._end))
@@ -38,13 +38,16 @@ class Interval:
 
     def __init__(self, lower: Array, upper: Array):
         self._lower, self._upper, self._width = lower, upper, upper - lower
+        self._ones = np.ones(len(lower))
 
     def constrain(self, u: Array) -> Mapped:
-        below, above = 1 / (1 + np.exp(-u)), 1 / (1 + np.exp(u))
-        slope = self._width * below * above
+        odds = np.exp(-np.abs(u))
+        total = 1.0 + odds
+        gap = self._width * (odds / total)
+        slope = gap / total
         # From the nearer end, so that x keeps its digits there and never rounds past it.
-        x = np.where(u < 0, self._lower + self._width * below, self._upper - self._width * above)
-        return x, np.add.reduce(np.log(slope), 1), lambda d_x: d_x * slope + (above - below)
+        x = np.where(np.signbit(u), self._lower + gap, self._upper - gap)
+        return x, np.log(slope).dot(self._ones), lambda d_x: d_x * slope - np.tanh(0.5 * u)
 
     def release(self, x: Array) -> Array:
         return np.log((x - self._lower) / (self._upper - x))
@@ -111,12 +114,19 @@ class Transform:
 
     def constrain(self, free: Array) -> Mapped:
         """The ``(B, n)`` points in their support. The pull-back overwrites its argument."""
+        # NumPy is several times faster on small arrays that are contiguous, hence the copies.
         points, log_volume, steps = free.copy(), np.zeros(len(free)), []
         for columns, part in self._parts:
-            points[:, columns], own, step = part.constrain(free[:, columns])
+            points[:, columns], own, step = part.constrain(free[:, columns].copy())
             log_volume += own
             steps.append((columns, step))
-        return points, log_volume, partial(_pull_back, steps)
+
+        def pull_back(gradients: Array) -> Array:
+            for columns, step in steps:
+                gradients[:, columns] = step(gradients[:, columns].copy())
+            return gradients
+
+        return points, log_volume, pull_back
 
     def release(self, points: Array) -> Array:
         """The inverse of ``constrain``; not finite for points outside the support."""
@@ -124,9 +134,3 @@ class Transform:
         for columns, part in self._parts:
             free[:, columns] = part.release(points[:, columns])
         return free
-
-
-def _pull_back(steps: list[tuple[slice | Indices, Callable]], gradients: Array) -> Array:
-    for columns, step in steps:
-        gradients[:, columns] = step(gradients[:, columns])
-    return gradients

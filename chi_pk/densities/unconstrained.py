@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.densities.hierarchical import HierarchicalLogLikelihood, lower_bounds
-from chi_pk.densities.individual import LogLikelihood
+from chi_pk.densities.individual import LogLikelihood, LogPosterior
 from chi_pk.densities.joint import Joint
 from chi_pk.densities.transforms import Transform
 
@@ -49,6 +49,8 @@ class Unconstrained:
         self.weights: Array = np.empty(0)
         blocks = list(self._prior.correlation_blocks)
 
+        # The transform keeps the prior's bounds, so a plain posterior need not test them again.
+        self._is_plain = type(log_posterior) is LogPosterior
         # The hierarchy in the posterior's own form and in this one, unless it must stay opaque.
         self._declared = self._joint = _joint_of(log_posterior)
         if self._declared is None:
@@ -96,7 +98,10 @@ class Unconstrained:
     def values_and_gradients(self, free: Array) -> tuple[Array, Array]:
         """``values`` and their gradients. Where either fails they are ``-inf`` and 0."""
         points, log_volume, pull_back = self._transform.constrain(free)
-        if self._joint is None:
+        if self._is_plain:
+            scores, gradients = self._prior.within_bounds(points, log_volume)
+            self._posterior._add_likelihood(points, scores, gradients)
+        elif self._joint is None:
             scores, gradients = self._posterior.evaluateS1_batch(points)
             scores = scores + log_volume
         else:

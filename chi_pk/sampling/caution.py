@@ -41,6 +41,8 @@ class Caution(NamedTuple):
 
     def lean(self, y: Array, length: Array) -> Array:
         """The probability of short steps, less a half, at points with gradients of this length."""
-        distance = np.abs((y[..., self.watched] - self.centre) / self.sd).max(axis=-1, initial=FAR)
-        excess = (length - self.length) / self.length_sd * (distance / FAR) - STEEP
+        offsets = np.abs((y.take(self.watched, -1) - self.centre) / self.sd)
+        # A maximum is far quicker along the first axis than along a short last one.
+        distance = np.maximum.reduce(offsets.T.copy(), initial=FAR).T
+        excess = (length - self.length) * distance / (self.length_sd * FAR) - STEEP
         return 0.4995 * np.tanh(excess)

@@ -83,7 +83,7 @@ class Trajectories:
         # lists its slots in their order along the orbit, taken as a ring.
         slot, turn = np.arange(block_size), np.arange(block_size + 1)[:, None]
         self._ring = np.where(slot < turn, slot, block_size - 1 + turn - slot)
-        self._turns_after = (slot + 1 == turn).T[:, :, None]
+        self._turns_after = (slot + 1 == turn).T[:, :, None].copy()
 
         self._fresh = np.ones(n_chains, dtype=bool)
         self._step_size = np.ones(n_chains)
@@ -130,7 +130,7 @@ class Trajectories:
         self._depth *= ~fresh
         self._n_blocks = self._n_blocks * ~fresh + 1
         complete = fresh
-        if not fresh.all():
+        if np.count_nonzero(fresh) < len(fresh):
             self._subtree_weight += weight
             taken = for_subtree * self._subtree_weight <= weight
             np.copyto(self._subtree_draw, offer, where=taken[:, None])
@@ -138,7 +138,7 @@ class Trajectories:
             complete = fresh | merged
         self._subtree_weight *= ~complete
 
-        if not finished.all():
+        if np.count_nonzero(finished) < len(finished):
             far, backwards = self._edges[0], (complete & (for_side < 0.5))[:, None]
             self._next = np.where(backwards, far, outer)
             np.copyto(far, outer, where=backwards)
@@ -179,7 +179,7 @@ class Trajectories:
         half of its total weight round the ring from the start: that map preserves the weights too,
         and goes further.
         """
-        chains, ring = self._chains, self._ring[turn].T
+        chains, ring = self._chains, self._ring.take(turn, 0).T
         cumulative = weights[ring, chains].cumsum(axis=0)
         total = cumulative[-1]
         level = np.where(self._fresh, (uniform * weights[0] + 0.5 * total) % total, uniform * total)
@@ -200,13 +200,14 @@ class Trajectories:
         np.multiply(self._rng.standard_normal(slots.shape[2:]), speed, out=slots[0, 1])
         # A trajectory's start has been evaluated before.
         log_density[0], force = self._draw[:, -2], self._draw[:, n:-2].copy()
-        later = np.flatnonzero(~self._fresh)
+        (later,) = (~self._fresh).nonzero()
         if len(later):
-            slots[0][:, later] = self._next[:, later]
-            log_density[0, later], gradient = density(colour(slots[0, 0, later]))
+            slots[0][:, later] = resumed = self._next.take(later, 1)
+            log_density[0][later], gradient = density(colour(resumed[0]))
             force[later] = pull(gradient)
 
-        turns = self._turns_after[:, turn]
+        turns = self._turns_after.take(turn, 1)
+        squared = squared.repeat(n, 1)  # Cheaper than to broadcast it at every step.
         backwards = np.empty_like(self._next)
         for j, (y, v, kick, following, next_y, next_v) in enumerate(self._steps):
             if j > 0:
@@ -237,7 +238,7 @@ class Trajectories:
     ) -> tuple[Mask, Mask]:
         """Add later blocks to their subtrees. Return who finished, and whose subtree merged."""
         later, n_blocks = ~self._fresh, self._n_blocks
-        opens, closes = self._opens[n_blocks], self._closes[n_blocks].T
+        opens, closes = self._opens[n_blocks], self._closes.take(n_blocks, 0).T
         self._edges[opens, :, self._chains] = inner.swapaxes(0, 1)
         used = opens.max() + 1
         turned = _turned(self._edges[:used].swapaxes(0, 1), outer[:, None]) & closes[:used]

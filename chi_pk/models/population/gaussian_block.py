@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,9 @@ from chi_pk.models.population.blocks import Pass
 from chi_pk.models.population.correlations import cholesky_factors, pull_back_cholesky
 from chi_pk.models.population.links import Link, Log
 from chi_pk.models.population.plan import Term, selector
+
+# Up to this many values, broadcasting costs NumPy more than the arithmetic does.
+FEW_VALUES = 600
 
 
 class GaussianBlock:
@@ -52,20 +54,22 @@ class GaussianBlock:
     def evaluate(self, parameters: Array, bottom: Array, separately: bool) -> Pass:
         """ψ, the density of the bottom level, and the way back for gradients."""
         n, w = self.size, self._w
-        mean, sd = parameters[:n], parameters[n : 2 * n]
         factor, mixed = self._factors(parameters)
-        z, residual, spread, scale, unmix = self._standardise(mean, sd, mixed, bottom)
+        if bottom.size <= FEW_VALUES and parameters.shape[2] == 1:
+            parameters = parameters[: 2 * n].repeat(bottom.shape[2], 2)
+            w = w.repeat(bottom.size // n).reshape(bottom.shape)
+        mean, sd = parameters[:n], parameters[n : 2 * n]
+        z, residual, spread, scale, log_scale, unmix = self._standardise(mean, sd, w, mixed, bottom)
         epsilon = z if factor is None else _times(factor, z)
 
-        log_densities = np.add.reduce(z * z)
-        log_densities *= -0.5
-        log_scale: Any = n * LOG_SQRT_2PI
-        if self._any_centred:
-            log_scale = np.add.reduce(self._weighted(np.log(spread)), initial=log_scale)
+        terms = z * z
+        terms *= -0.5
+        if log_scale is not None:
+            terms -= log_scale
+        log_densities = np.add.reduce(terms, initial=-n * LOG_SQRT_2PI)
         if mixed is not None:
             diagonal = mixed.diagonal(0, 1, 2)
-            log_scale = log_scale + np.add.reduce(np.log(diagonal), 1)[:, None]
-        log_densities -= log_scale
+            log_densities -= np.add.reduce(np.log(diagonal), 1)[:, None]
         for link, rows in self._natural_links:
             log_densities -= np.add.reduce(np.log(link.slope(bottom[rows])))
 
@@ -97,16 +101,16 @@ class GaussianBlock:
                     d_mixed = np.ascontiguousarray(_outer(d_bottom, z))
                     if with_density:
                         d_mixed.reshape(-1, n * n)[:, :: n + 1] += z.shape[2] / diagonal
-                    d_factor -= w[:, 0] * d_mixed
+                    d_factor -= self._w[:, 0] * d_mixed
                 # All individuals share the correlations, so the first carries their gradient.
                 d_parameters[2 * n :] = 0
                 inverse = unmix if mixed is factor else None
                 d_pairs = pull_back_cholesky(factor, d_factor, self._pairs, inverse)
                 d_parameters[2 * n :, :, 0] = d_pairs.T
             if self._any_centred:
-                d_sd -= self._weighted(d_bottom * residual + float(with_density)) / spread
+                d_sd -= w * (d_bottom * residual + float(with_density)) / spread
                 d_bottom /= scale
-                d_y -= self._weighted(d_bottom)
+                d_y -= w * d_bottom
             for link, rows in self._natural_links:
                 if with_density:
                     d_bottom[rows] -= link.bend(psi[rows])
@@ -125,7 +129,7 @@ class GaussianBlock:
     def standardise(self, parameters: Array, bottom: Array) -> Array:
         """z, given the bottom level."""
         mean, sd = parameters[: self.size], parameters[self.size : 2 * self.size]
-        return self._standardise(mean, sd, self._factors(parameters)[1], bottom)[0]
+        return self._standardise(mean, sd, self._w, self._factors(parameters)[1], bottom)[0]
 
     def place(self, parameters: Array, z: Array) -> tuple[Array, Array]:
         """The bottom level and ψ, given z."""
@@ -145,9 +149,6 @@ class GaussianBlock:
         bottom[invalid] = psi[invalid] = np.nan
         return bottom, psi
 
-    def _weighted(self, values: Array) -> Array:
-        return values if self._all_centred else self._w * values
-
     def _factors(self, parameters: Array) -> tuple[Array | None, Array | None]:
         """C and M, each ``None`` if it is the identity."""
         if self._pairs is None:
@@ -160,23 +161,24 @@ class GaussianBlock:
         return factor, self._w[:, 0] * factor + np.diag(1 - self.weights)
 
     def _standardise(
-        self, mean: Array, sd: Array, mixed: Array | None, bottom: Array
-    ) -> tuple[Array, Array, Array, Array, Array | None]:
-        """z, and the steps to it: Mz, the σ of the density, σʷ and M⁻¹."""
+        self, mean: Array, sd: Array, w: Array, mixed: Array | None, bottom: Array
+    ) -> tuple[Array, Array, Array, Array, Array | None, Array | None]:
+        """z, and the steps to it: Mz, the σ of the density, σʷ, its logarithm, and M⁻¹."""
         if not self._any_centred:
-            return bottom, bottom, sd, sd, None
+            return bottom, bottom, sd, sd, None, None
         spread = sd if self._idle is None else np.where(self._idle, 1.0, sd)
-        scale = spread if self._all_centred else spread**self._w
+        log_scale = w * np.log(spread)
+        scale = spread if self._all_centred else np.exp(log_scale)
         if self._natural_links:
             bottom = bottom.copy()
         for link, rows in self._natural_links:
             bottom[rows] = link.apply(bottom[rows])
-        residual = bottom - self._weighted(mean)
+        residual = bottom - w * mean
         residual /= scale
         if mixed is None:
-            return residual, residual, spread, scale, None
+            return residual, residual, spread, scale, log_scale, None
         unmix = np.linalg.inv(mixed).astype(float, copy=False)
-        return _times(unmix, residual), residual, spread, scale, unmix
+        return _times(unmix, residual), residual, spread, scale, log_scale, unmix
 
     def _psi(self, mean: Array, sd: Array, epsilon: Array) -> Array:
         psi = sd * epsilon
