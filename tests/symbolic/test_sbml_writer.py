@@ -78,6 +78,8 @@ def test_every_operator_keeps_its_value():
     trees = {"If": ["If", no, 1, 2], "Not": ["Not", no]}
     trees |= {name: [name, yes, no] for name in ("And", "Or")}
     for name, node in OPERATORS.items():
+        if name == "NetworkOutput":  # It needs a network, which is written out as arithmetic.
+            continue
         pair = issubclass(node, myokit.InfixExpression) or name in ("Min", "Max")
         tree = trees.get(name, [name, "p", 0.7] if pair else [name, "p"])
         trees[name] = ["If", tree, 3, 4] if issubclass(node, myokit.Condition) else ["Exp", tree]

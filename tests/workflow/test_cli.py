@@ -31,6 +31,12 @@ def test_a_run_that_did_not_converge_says_so_everywhere(tmp_path, monkeypatch):
     for module in ("cli.demonstration", "reports.posterior_report"):
         verdict = Verdict(False, ["Chains disagree."])
         monkeypatch.setattr(f"chi_pk.workflow.{module}.judge", lambda _, own=verdict: own)
+    sample = chi.ProblemModellingController.sample
+    monkeypatch.setattr(
+        chi.ProblemModellingController,
+        "sample",
+        lambda self, **_: sample(self, 20, 2, "laplace", 1),
+    )
     result = run("demo", "--out", tmp_path)
     assert result.exit_code == 1
     assert "Chains disagree." in result.stderr
