@@ -55,6 +55,10 @@ def grid(
         vertical_spacing=gap / height,
         horizontal_spacing=0.11 if axes else 0.06,
     )
+    # Plotly is far quicker to take a whole layout than to update one part after another.
+    layout = figure.layout.to_plotly_json()
+    for annotation in layout.get("annotations", ()):
+        annotation["font"]["size"] = 14
     traces, listed = [], {None}
     for i, panel in enumerate(panels):
         number = str(i + 1) if i else ""
@@ -63,24 +67,26 @@ def grid(
             name = trace.get("name")
             traces.append({"showlegend": name not in listed, "legendgroup": name, **own, **trace})
             listed.add(name)
+        x_axis, y_axis = layout[f"xaxis{number}"], layout[f"yaxis{number}"]
         if axes:
-            figure.layout[f"xaxis{number}"].update(axes[i][0], title_standoff=6)
-            figure.layout[f"yaxis{number}"].update(axes[i][1], title_standoff=6)
-            continue
-        if i + n_columns >= len(panels):
-            figure.layout[f"xaxis{number}"].title = escape(x_title)
+            x_axis.update(axes[i][0], title_standoff=6)
+            y_axis.update(axes[i][1], title_standoff=6)
+        if not axes and i + n_columns >= len(panels):
+            x_axis["title"] = escape(x_title)
         # A long title would run into those of the next rows.
-        if i % n_columns == 0 and (len(y_title) < 25 or i // n_columns == (n_rows - 1) // 2):
-            figure.layout[f"yaxis{number}"].title = escape(y_title)
-    figure.add_traces(traces).update_annotations(font_size=14).update_xaxes(zeroline=False)
+        has_room = len(y_title) < 25 or i // n_columns == (n_rows - 1) // 2
+        if not axes and i % n_columns == 0 and has_room:
+            y_axis["title"] = escape(y_title)
+        x_axis["zeroline"] = False
     legend_width = sum(50 + 7 * len(str(trace["name"])) for trace in traces if trace["showlegend"])
     legend_rows = min(math.ceil(legend_width / NARROW_WIDTH), 2)
     top = 35 + 10 * bool(legend_rows) + 30 * legend_rows + 30 * bool(note)
     if note:
-        figure.layout.title = {"text": escape(note), "font_size": 13, "x": 0.005, "y": 1}
-        figure.layout.title.update(yanchor="top", pad_t=10)
-    return figure.update_layout(
-        height=height + top + 55,
-        margin={"t": top, "b": 55, "l": 60, "r": 10},
-        legend={"orientation": "h", "x": 0, "y": 1 + 35 / height, "yanchor": "bottom"},
-    )
+        place = {"x": 0.005, "y": 1, "yanchor": "top", "pad": {"t": 10}}
+        layout["title"] = {"text": escape(note), "font": {"size": 13}, **place}
+    figure.layout = layout | {
+        "height": height + top + 55,
+        "margin": {"t": top, "b": 55, "l": 60, "r": 10},
+        "legend": {"orientation": "h", "x": 0, "y": 1 + 35 / height, "yanchor": "bottom"},
+    }
+    return figure.add_traces(traces)

@@ -107,16 +107,24 @@ def smoothed(x: Array, y: Array) -> tuple[Array, Array]:
         return knots, means
     # The far ends rest on too few points.
     at = np.unique(np.quantile(x, np.linspace(0.01, 0.99, KNOTS)))
-    fitted, span = np.empty(len(at)), np.clip(FEWEST_NEAR / len(x), SPAN, 1)
-    for i, centre in enumerate(at):
-        offsets = knots - centre
-        nearest = np.partition(np.abs(offsets), third := min(3, len(knots) - 1))[third]
-        width = 1.001 * max(np.quantile(np.abs(x - centre), span), nearest)
-        weights = counts * np.clip(1 - np.abs(offsets / width) ** 3, 0, None) ** 3
-        mean_x, mean_y = np.average([offsets, means], axis=1, weights=weights)
-        slope = weights @ ((offsets - mean_x) * means) / (weights @ (offsets - mean_x) ** 2)
-        fitted[i] = mean_y - slope * mean_x
-    return at, fitted
+    span = np.clip(FEWEST_NEAR / len(x), SPAN, 1)
+    fitted = []
+    for centres in np.array_split(at[:, None], min(1 + len(at) * len(x) // 50_000, len(at))):
+        offsets = knots - centres
+        distances, third = np.abs(offsets), min(3, len(knots) - 1)
+        nearest = np.partition(distances, third)[:, third]
+        widths = 1.001 * np.maximum(np.quantile(np.abs(x - centres), span, axis=1), nearest)
+        weights = counts * _cubed(np.maximum(1 - _cubed(distances / widths[:, None]), 0))
+        weights /= weights.sum(axis=1, keepdims=True)
+        mean_x = np.vecdot(weights, offsets)
+        offsets -= mean_x[:, None]
+        levers = weights * offsets
+        fitted.append(weights @ means - levers @ means / np.vecdot(levers, offsets) * mean_x)
+    return at, np.concatenate(fitted)
+
+
+def _cubed(x: Array) -> Array:
+    return x * x * x  # A power takes ten times as long.
 
 
 def smoother(

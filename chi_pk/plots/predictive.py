@@ -12,6 +12,7 @@ from chi_pk.plots.time_series import (
     DoseAndObservationFigure,
     ObservationFigure,
     Trace,
+    dose_columns,
     dose_points,
     points,
 )
@@ -24,7 +25,7 @@ _ROUNDING = 1e-9  # 100 * (1 - 0.9) / 2 is rank 5, though it falls just short in
 def _prediction_traces(samples: pd.DataFrame, bulk_probs: Sequence[float] | None) -> list[Trace]:
     """A band for each probability, widest first; without any, the samples themselves."""
     if bulk_probs is None:
-        trace = points("Predicted samples", 0, samples["time"], samples["value"])
+        trace = points("Predicted samples", 0, *(samples[k].to_numpy() for k in ("time", "value")))
         return [trace | {"marker": {"color": BLUE, "size": 4, "opacity": 0.4}}]
     probabilities = sorted(map(float, bulk_probs), reverse=True)
     if len(probabilities) > MAX_BANDS:
@@ -97,7 +98,8 @@ class PKPredictivePlot(DoseAndObservationFigure):
         table = select(data, dose=dose_key, duration=dose_duration_key, **keys)
         traces = _prediction_traces(rows_of(table, observable), bulk_probs)
         # Each sampled individual repeats the regimen.
-        doses = dose_points(_NAME, 0, table.drop_duplicates(["time", "dose", "duration"]))
+        dosed = table[table["dose"].notna()].drop_duplicates(["time", "dose", "duration"])
+        doses = dose_points(_NAME, 0, *dose_columns(dosed))
         self._fig.add_traces([doses, *(trace | LOWER_PANEL for trace in traces)])
         if self._fig.layout.xaxis2.title.text is None:
             self.set_axis_labels(time_key, obs_key, dose_key)

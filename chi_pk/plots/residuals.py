@@ -10,7 +10,7 @@ from chi_pk.data.subjects import id_text
 from chi_pk.plots.base import SingleFigure
 from chi_pk.plots.frames import rows_of, select
 from chi_pk.plots.style import INK
-from chi_pk.plots.time_series import points
+from chi_pk.plots.time_series import by_individual, points
 
 _SAME_TIME = 1e-12  # relative; a computed grid holds 0.3 as 0.30000000000000004
 
@@ -61,8 +61,8 @@ class ResidualPlot(SingleFigure):
         pairs = measured.assign(x=mean, y=shown / mean if show_relative else shown)
         self._fig.add_traces(
             [
-                points(f"ID: {label}", self._index_of(label), rows["x"], rows["y"])
-                for label, rows in pairs.groupby("id", sort=False)
+                points(f"ID: {label}", self._index_of(label), x, y)
+                for label, x, y in by_individual(pairs, "x", "y")
             ]
         )
         self._fig.update_yaxes(zeroline=show_residuals, zerolinecolor=INK, zerolinewidth=1)

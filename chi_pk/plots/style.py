@@ -1,6 +1,5 @@
 """The look that all figures share, and what keeps them safe to show users' data and text."""
 
-import functools
 import html
 from typing import Any
 
@@ -45,18 +44,34 @@ def marker(index: int) -> dict[str, Any]:
     }
 
 
-@functools.cache
-def _template() -> go.layout.Template:
-    template = go.layout.Template(pio.templates["plotly_white"])
-    axis = {"showline": True, "linecolor": "#888888", "ticks": "outside", "exponentformat": "power"}
-    template.layout.update(
-        colorway=COLOURS,
-        font={"size": 13, "color": "#222222"},
-        margin={"t": 60, "r": 30, "b": 60, "l": 70},
-        xaxis=axis,
-        yaxis=axis,
-    )
-    return template
+_GRID, _DARK = "#EBF0F8", "#2a3f5f"
+_AXIS = {
+    "showline": True,
+    "linecolor": "#888888",
+    "ticks": "outside",
+    "exponentformat": "power",
+    "automargin": True,
+    "gridcolor": _GRID,
+    "zerolinecolor": _GRID,
+    "zerolinewidth": 2,
+    "title": {"standoff": 15},
+}
+# Plotly validates a template anew for each figure, which takes long with one of its own.
+_TEMPLATE = {
+    "layout": {
+        "autotypenumbers": "strict",
+        "colorway": COLOURS,
+        "font": {"size": 13, "color": "#222222"},
+        "margin": {"t": 60, "r": 30, "b": 60, "l": 70},
+        "title": {"x": 0.05},
+        "hoverlabel": {"align": "left"},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+        "shapedefaults": {"line": {"color": _DARK}},
+        "annotationdefaults": {"arrowcolor": _DARK, "arrowhead": 0, "arrowwidth": 1},
+    },
+    "data": {"bar": [{"marker": {"line": {"color": "white", "width": 0.5}}}]},
+}
 
 
 def _with_config(options: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +88,7 @@ class Figure(go.Figure):
         # Plotly takes a figure or its dict as `data`; such a copy brings its own template.
         if not isinstance(data, go.Figure | dict):
             layout = layout.to_plotly_json() if isinstance(layout, go.Layout) else layout
-            layout = {"template": _template(), **(layout or {})}
+            layout = {"template": _TEMPLATE, **(layout or {})}
         super().__init__(data, layout, *args, **kwargs)
 
     def show(self, *args: Any, **kwargs: Any) -> Any:

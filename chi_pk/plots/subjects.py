@@ -13,6 +13,7 @@ from chi_pk.plots.style import BLUE, COLOURS, INK, VERMILION, Figure, colour, es
 
 MAX_LINES, MAX_SUBJECTS = 1000, 60
 MAX_CATEGORIES, TIME_BINS = 7, 10
+MAX_TITLE = 16  # letters above one of four panels in a row
 _CURVES = {
     "INITIAL": ("Initial", {"color": "#888888", "dash": "dot", "width": 1.5}),
     "PRED": ("Population", {"color": VERMILION, "dash": "dash", "width": 1.5}),
@@ -26,7 +27,7 @@ def data_figure(table: pd.DataFrame, x: str = "TIME", x_title: str = "Time") -> 
 
     Values that span a factor of ten are also drawn on a log axis. The optional column ``KIND``
     changes that: a ``"category"`` is drawn as shares over time, and an ``"event"`` as a running
-    count.
+    count. No line joins rows that differ in the optional column ``PERIOD``.
     """
     table = checked(table, x, "DV").dropna(subset=x)
     titles, note = [], ""
@@ -101,13 +102,23 @@ def subject_figure(
         if given is not None:
             traces += _dose_marks(given[given["ID"] == label], low)
         panels.append(traces)
-    titles = [f"Subject {label}" for label in curves["ID"].unique()]
-    figure = grid(titles, panels, 4, x_title, y_title, note, 170 if n > 4 else 300)
+    labels = [str(label) for label in curves["ID"].unique()]
+    figure = grid(_titles(labels), panels, 4, x_title, y_title, note, 170 if n > 4 else 300)
+    for annotation, label in zip(figure.layout.annotations, labels, strict=True):
+        if len(label) > MAX_TITLE:
+            annotation.hovertext = escape(label)
     scale: dict[str, Any] = {"range": [low, high]}
     if log:
         scale = {"type": "log", "dtick": 1, "range": np.log10([low, high])}
     figure.update_yaxes(matches="y", zeroline=False, **scale)
     return figure.update_layout(yaxis_matches=None)
+
+
+def _titles(labels: list[str]) -> list[str]:
+    """Titles that fit above a panel. Long IDs mostly differ at their ends."""
+    if all(len(f"Subject {label}") <= MAX_TITLE for label in labels):
+        return [f"Subject {label}" for label in labels]
+    return [own if len(own) <= MAX_TITLE else "…" + own[1 - MAX_TITLE :] for own in labels]
 
 
 def _curves(rows: pd.DataFrame, suffix: str = "", **changes: Any) -> list[Trace]:
@@ -125,13 +136,15 @@ def _curves(rows: pd.DataFrame, suffix: str = "", **changes: Any) -> list[Trace]
 
 
 def _profiles(rows: pd.DataFrame, x: str) -> list[Trace]:
-    """One trace for all subjects, broken between them and where a clock starts again."""
+    """One trace for all subjects, broken between them, at resets and where time goes back."""
     subjects = pd.factorize(rows["ID"])[0]
     n = subjects.max() + 1
     order = np.argsort(subjects, kind="stable")
     order = order[np.isin(subjects[order], np.linspace(0, n - 1, min(n, MAX_LINES)).astype(int))]
     times, values = rows[x].to_numpy(float)[order], rows["DV"].to_numpy(float)[order]
-    breaks = np.flatnonzero((np.diff(subjects[order]) != 0) | (np.diff(times) < 0)) + 1
+    periods = pd.factorize(rows["PERIOD"])[0] if "PERIOD" in rows else subjects
+    is_other = np.diff([subjects[order], periods[order]]).any(axis=0)
+    breaks = np.flatnonzero(is_other | (np.diff(times) < 0)) + 1
     hue = translucent(BLUE, float(np.clip(3 / np.sqrt(n), 0.07, 0.5)))
     lines = line(np.insert(times, breaks, np.nan), np.insert(values, breaks, np.nan), color=hue)
     if len(rows) > MAX_POINTS:  # Lines do not show a subject's only sample, or censoring.

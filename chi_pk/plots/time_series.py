@@ -1,9 +1,12 @@
 """Measurements and doses over time."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from chi_pk.arrays import Array
 from chi_pk.plots.base import SingleFigure, SingleSubplotFigure, add_scale_buttons, label_axes
 from chi_pk.plots.frames import rows_of, select
 from chi_pk.plots.style import INK, escape, marker
@@ -12,7 +15,7 @@ Trace = dict[str, Any]
 LOWER_PANEL = {"xaxis": "x2", "yaxis": "y2"}
 
 
-def points(name: str, index: int, x: pd.Series, y: pd.Series) -> Trace:
+def points(name: str, index: int, x: Array, y: Array) -> Trace:
     """Markers in the look of the series at ``index``. Traces of one name hide together."""
     return {
         "type": "scatter",
@@ -20,18 +23,28 @@ def points(name: str, index: int, x: pd.Series, y: pd.Series) -> Trace:
         "name": escape(name),
         "legendgroup": name,
         "showlegend": True,
-        "x": x.to_numpy(),
-        "y": y.to_numpy(),
+        "x": x,
+        "y": y,
         "marker": marker(index),
     }
 
 
-def dose_points(name: str, index: int, table: pd.DataFrame) -> Trace:
-    """The doses among some rows, with their durations on hover."""
-    doses = table[table["dose"].notna()]
-    durations = ["bolus" if pd.isna(length) else escape(length) for length in doses["duration"]]
-    text = [f"Dose duration: {duration}" for duration in durations]
-    return points(name, index, doses["time"], doses["dose"]) | {"text": text, "showlegend": False}
+def dose_columns(doses: pd.DataFrame) -> list[np.ndarray]:
+    """The arguments of ``dose_points`` for some rows that hold doses."""
+    return [doses[name].to_numpy() for name in ("time", "dose", "duration")]
+
+
+def dose_points(name: str, index: int, *doses: np.ndarray) -> Trace:
+    """Doses by time and amount, with their durations on hover."""
+    times, amounts, lengths = doses
+    text = [f"Dose duration: {'bolus' if pd.isna(one) else escape(one)}" for one in lengths]
+    return points(name, index, times, amounts) | {"text": text, "showlegend": False}
+
+
+def by_individual(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[Any, Array, Array]]:
+    """Each individual's label and two columns, in order of appearance."""
+    xs, ys, rows = table[x].to_numpy(), table[y].to_numpy(), table.groupby("id").indices
+    return ((label, xs[rows[label]], ys[rows[label]]) for label in table["id"].dropna().unique())
 
 
 class ObservationFigure(SingleFigure):
@@ -51,8 +64,8 @@ class ObservationFigure(SingleFigure):
         table = rows_of(table, observable)
         self._fig.add_traces(
             [
-                points(f"ID: {label}", self._index_of(label), rows["time"], rows["value"])
-                for label, rows in table.groupby("id", sort=False)
+                points(f"ID: {label}", self._index_of(label), x, y)
+                for label, x, y in by_individual(table, "time", "value")
             ]
         )
         self._label_bare_axes(time_key, table["observable"].iloc[0])
@@ -86,12 +99,13 @@ class DoseAndObservationFigure(SingleSubplotFigure):
         """Add the doses and measurements of each individual who has the observable."""
         keys = {"time": time_key, "observable": obs_key, "value": value_key}
         table = select(data, id=id_key, dose=dose_key, duration=dose_duration_key, **keys)
-        everything = table.groupby("id", sort=False)
+        dosed = table[table["dose"].notna()]
+        doses, own_doses = dose_columns(dosed), dosed.groupby("id", sort=False).indices
         traces = []
-        for label, rows in rows_of(table, observable).groupby("id", sort=False):
+        for label, x, y in by_individual(rows_of(table, observable), "time", "value"):
             name, index = f"ID: {label}", self._index_of(label)
-            traces.append(dose_points(name, index, everything.get_group(label)))
-            traces.append(points(name, index, rows["time"], rows["value"]) | LOWER_PANEL)
+            traces.append(dose_points(name, index, *(a[own_doses.get(label, [])] for a in doses)))
+            traces.append(points(name, index, x, y) | LOWER_PANEL)
         self._fig.add_traces(traces)
         self.set_axis_labels(time_key, obs_key, dose_key)
 
