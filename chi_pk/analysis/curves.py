@@ -82,26 +82,37 @@ class Curves:
     def at(self, psi: Array, subjects: Indices, rows: Indices, times: Array) -> Array:
         """The value of each pair of a row and a time, which are sorted in that way.
 
-        A row is the parameters ``psi[row]`` under the events of ``subjects[row]``.
+        A row is the parameters ``psi[row]`` under the events of ``subjects[row]``. No time is
+        before its subject's first record.
         """
         counts = np.bincount(rows)
         active = np.flatnonzero(counts)
         part, counts = self.schedule.select(subjects[active]), counts[active]
         owners = np.repeat(np.arange(len(active)), counts)
         keys = period_keys(np.repeat(np.arange(len(active)), np.diff(part.starts)), part.time)
-        places = np.searchsorted(keys, period_keys(owners, times), "right")
+        # Records are few and samples many, so it is the records that are searched for.
+        earlier = np.searchsorted(period_keys(owners, times), keys)
+        records = earlier + np.arange(len(keys))
+        evid = np.full(len(keys) + len(times), SAMPLE, part.evid.dtype)
+        time, is_new = np.empty(len(evid)), np.ones(len(evid), bool)
+        evid[records], time[records], is_new[records] = part.evid, part.time, False
+        time[is_new] = times
         covariates = part.covariates
         if covariates.size:
-            sources = places - 1
+            # Each record, and then the source for the samples that follow it.
+            sources = np.arange(len(keys)).repeat(2)
             if not part.locf:
-                following = np.minimum(places, part.starts[owners + 1] - 1)
-                sources = np.where(part.evid[following] >= RESET, sources, following)
-            covariates = np.insert(covariates, places, covariates[sources], axis=0)
+                goes_on = part.evid[1:] < RESET
+                goes_on[part.starts[1:-1] - 1] = False
+                sources[1:-1:2] += goes_on
+            lengths = np.ones(len(sources), np.int64)
+            lengths[1::2] = np.diff(earlier, append=len(times))
+            covariates = covariates[sources].repeat(lengths, axis=0)
         sampled = replace(
             part,
             starts=part.starts + starts_of(counts),
-            time=np.insert(part.time, places, times),
-            evid=np.insert(part.evid, places, SAMPLE),
+            time=time,
+            evid=evid,
             outputs=np.full(len(times), self._output),
             covariates=covariates,
         )

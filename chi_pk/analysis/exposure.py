@@ -115,23 +115,27 @@ class _Tally:
         self.minimum, self.peak = np.full(n_rows, np.inf), np.full(n_rows, -np.inf)
         self.peak_time = np.zeros(n_rows)
 
-    def add(self, cells: Cells, points: Array, values: Array) -> None:
+    def add(self, cells: Cells, points: Array, values: Array, lowest: Array) -> None:
         """Count cells in which the curve is as good as straight between these points."""
         rows, places = cells.rows, values.argmax(axis=1)
         tops = values[np.arange(len(rows)), places]
-        np.minimum.at(self.minimum, rows, values.min(axis=1))
+        np.minimum.at(self.minimum, rows, lowest)
         np.maximum.at(self.peak, rows, tops)
         leads = np.flatnonzero(tops == self.peak[rows])
         leads = leads[np.unique(rows[leads], return_index=True)[1]]
         within = (points[places[leads]] + 1) / 2
         self.peak_time[rows[leads]] = cells.starts[leads] + cells.widths[leads] * within
+        steps = np.diff(points)
+        trapezoid = np.convolve(steps, [0.5, 0.5])
         for column, level in enumerate(self.levels):
             above = values > level
-            shares = (above[:, :-1] & above[:, 1:]).astype(float)
-            cell, step = np.nonzero(above[:, :-1] != above[:, 1:])
+            # The trapezoid rule counts half of each step that crosses the level.
+            cell, step = np.divmod(np.flatnonzero(above[:, :-1] != above[:, 1:]), len(steps))
             before, after = values[cell, step], values[cell, step + 1]
-            shares[cell, step] = (np.maximum(before, after) - level) / np.abs(after - before)
-            np.add.at(self.time_above[:, column], rows, shares @ np.diff(points) * cells.widths / 2)
+            shares = (np.maximum(before, after) - level) / np.abs(after - before)
+            lengths = above.astype(float) @ trapezoid
+            np.add.at(lengths, cell, (shares - 0.5) * steps[step])
+            np.add.at(self.time_above[:, column], rows, lengths * cells.widths / 2)
 
 
 def _followed(
@@ -154,29 +158,32 @@ def _followed(
         same = cells.rows[1:] == cells.rows[:-1]
         times[:-1, -1] = np.minimum(times[:-1, -1], np.where(same, times[1:, 0], np.inf))
         values = curve(np.repeat(cells.rows, len(_NODES)), times.ravel()).reshape(times.shape)
-        low, high = values.min(axis=1), values.max(axis=1)
+        by_node = values.T.copy()  # NumPy is slow to reduce along a short last axis.
+        low, high = by_node.min(axis=0), by_node.max(axis=0)
         size = np.maximum(high, -low)
         np.maximum.at(scale, cells.rows, size)
-        error = np.abs(values @ _SERIES[-2:].T).max(axis=1)
+        error = np.abs(_SERIES[-2:] @ by_node).max(axis=0)
         smooth = error <= TOLERANCE * np.maximum(size, FLOOR * scale[cells.rows])
         done = smooth | (depth == MAX_DEPTH)
         auc += np.bincount(cells.rows, values @ _WEIGHTS * cells.widths * done, n_rows)
 
-        slopes = values @ _SLOPES
-        eventful = (slopes.min(axis=1) < 0) & (slopes.max(axis=1) > 0)
+        slopes = _SLOPES.T @ by_node
+        eventful = (slopes.min(axis=0) < 0) & (slopes.max(axis=0) > 0)
         for level in levels:
             eventful |= (low <= level) & (level < high)
         # A polynomial overshoots at a jump, and where the curve is all but flat.
         eventful &= smooth & (error <= 1e-3 * (high - low))
-        tally.add(cells.chosen(done & ~eventful), _NODES, values[done & ~eventful])
+        plain = np.flatnonzero(done & ~eventful)
+        tally.add(cells.chosen(plain), _NODES, values.take(plain, 0), low[plain])
         chosen = np.flatnonzero(eventful)
         for some in np.split(chosen, range(_FINE_AT_ONCE, len(chosen), _FINE_AT_ONCE)):
             fine = values[some] @ _TO_FINE
             # Where a curve leaves 0, the polynomial's own error must not make it negative.
             slack = 100 * error[some] + 1e-12 * size[some]
-            is_positive = (low[some] >= 0) & (fine.min(axis=1) > -slack)
-            np.maximum(fine, 0, out=fine, where=is_positive[:, None])
-            tally.add(cells.chosen(some), _FINE, fine)
+            lowest = fine.min(axis=1)
+            dips = (low[some] >= 0) & (-slack < lowest) & (lowest < 0)
+            fine[dips], lowest[dips] = np.maximum(fine[dips], 0), 0
+            tally.add(cells.chosen(some), _FINE, fine, lowest)
         rough = np.flatnonzero(~done)
         for first in range(0, len(rough), _CUT_AT_ONCE):
             some = rough[first : first + _CUT_AT_ONCE]

@@ -151,13 +151,14 @@ def _coarse_steps(points: Points, values: Array) -> Indices:
     """The points that begin a step on either side of a bend."""
     period, time = points
     firsts = np.flatnonzero(np.diff(period, prepend=-1))
-    sizes = np.maximum.reduceat(np.abs(values), firsts)
-    ranges = np.maximum.reduceat(values, firsts) - np.minimum.reduceat(values, firsts)
-    allowed = (_BEND * ranges + 1e-6 * sizes)[period[1:-1]]  # The second term is solvers' noise.
-    steps = np.diff(time)
-    share = (steps[:-1] / (steps[:-1] + steps[1:]))[:, None]
-    line = values[:-2] + share * (values[2:] - values[:-2])
-    bends = (np.abs(values[1:-1] - line) > allowed).any(axis=1) & (period[:-2] == period[2:])
+    highs, lows = np.maximum.reduceat(values, firsts), np.minimum.reduceat(values, firsts)
+    allowed = _BEND * (highs - lows) + 1e-6 * np.maximum(highs, -lows)  # with solvers' noise
+    steps, rises = np.diff(time), np.diff(values, axis=0)
+    # How far each point is off the line through its neighbours. The arrays may be large.
+    off = rises[:-1] + rises[1:]
+    off *= (steps[:-1] / (steps[:-1] + steps[1:]))[:, None]
+    off -= rises[:-1]
+    bends = (np.abs(off, out=off) > allowed[period[1:-1]]).any(axis=1) & (period[:-2] == period[2:])
     coarse = np.zeros(len(steps), dtype=bool)
     coarse[:-1] |= bends
     coarse[1:] |= bends
