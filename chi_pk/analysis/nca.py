@@ -28,7 +28,7 @@ def nca(
     dose: str | None = None,
     tau: float | None = None,
     terminal: Any = None,
-    partial: Sequence[Any] = (),
+    partial: Sequence[Any] | None = (),
     blq: str = "standard",
     max_extrapolation: float = 20.0,
 ) -> "pd.DataFrame":
@@ -63,6 +63,7 @@ def nca(
         raise ValueError(f"tau must be a positive dosing interval, not {tau!r}.")
     if not 0 <= max_extrapolation <= 100:
         raise ValueError(f"max_extrapolation is a per cent, not {max_extrapolation!r}.")
+    partial = () if partial is None else partial
     pairs = [partial] if len(partial) and np.isscalar(partial[0]) else partial
     spans = [_span(pair, "Each entry of partial must be") for pair in pairs]
     table = as_event_table(events)

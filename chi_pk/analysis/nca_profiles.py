@@ -69,8 +69,7 @@ def profiles_of(
     if route == "bolus":
         level = np.append(np.where(side > 0, 0, value), 0)
         last, following = level[after - 1], np.where(after < end, level[after], np.inf)
-        listed_after = np.append(rows, -1)[after - 1] > doses.row
-        peak = (after > before) & (last > 0) & ((last >= following) | (doses.alone & listed_after))
+        peak = (after > before) & (last > 0) & (last >= following)
         first = trough = after - peak
     followed = np.append(doses.occasion[1:] == doses.occasion[:-1], False)
     stop = np.where(followed, np.roll(trough, -1), end)

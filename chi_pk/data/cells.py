@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,7 @@ EVENT_COLUMNS = frozenset(
     | {*DOSE_COLUMNS, *DATE_COLUMNS}
 )
 ZERO_IF_EMPTY = frozenset({*DOSE_COLUMNS, "CENS"})
+REGIMEN = "The regimen"  # the source of a table that a Regimen made
 
 
 def key_of(name: Any) -> str:
@@ -38,6 +39,14 @@ def listed(names: Sequence[Any]) -> str:
     return ", ".join(str(name)[:30] for name in names[:15]) + (", ..." if len(names) > 15 else "")
 
 
+class Reading(NamedTuple):
+    """What the user said about a table, which holds for further tables of the same study."""
+
+    columns: Mapping[str, str] = {}  # our name to the user's
+    decimal: str | None = None
+    derived: Mapping[str, Any] = {}  # an expression, or a text column, a level and all its levels
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """Unchecked columns by upper-case name: NumPy arrays of numbers, or arrays of anything."""
@@ -50,6 +59,8 @@ class Cells:
     aliases: Mapping[str, str] = field(default_factory=dict)  # the user's name to ours
     index: Any = None  # a DataFrame's labels
     from_file: bool = False
+    reading: Reading = field(default_factory=Reading)
+    lacking: Mapping[str, str] = field(default_factory=dict)  # why a column could not be derived
 
     @classmethod
     def of(
@@ -96,6 +107,13 @@ class Cells:
 
     def absent(self, name: str) -> ValueError:
         """The error for a column that is needed but not there."""
+        if name in self.lacking:
+            return ValueError(f"The column {name} cannot be derived. {self.lacking[name]}")
+        if self.source == REGIMEN and name not in EVENT_COLUMNS:
+            return ValueError(
+                f"{REGIMEN} has no column {name}. Give each subject's value, as in "
+                f"regimen.for_subjects({{{name!r}: [...]}})."
+            )
         close = difflib.get_close_matches(name, self.columns, 1)
         return ValueError(
             f"{self.source} has no column {name}. Its columns are {listed(list(self.columns))}. "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chi_pk.data.cells import Cells, key_of
+from chi_pk.data.cells import Cells, Reading, key_of
 from chi_pk.data.files import read_file
 from chi_pk.data.numerals import label_of
 from chi_pk.data.query import evaluate, is_true
@@ -41,14 +41,22 @@ def read_events(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
     theirs = {key_of(ours): key_of(their) for ours, their in (columns or {}).items()}
+    return checked(cells_of(source, theirs, decimal, sheet), theirs, query, covariates == "locf")
+
+
+def cells_of(
+    source: Any, theirs: Mapping[str, str], decimal: str | None, sheet: str | None = None
+) -> Cells:
+    """The cells of a file or DataFrame, still under the user's names."""
     if isinstance(source, str | os.PathLike):
         cells = read_file(Path(source).expanduser(), theirs, decimal, sheet)
     else:
         cells = replace(Cells.of_frame(_as_frame(source)), decimal=decimal or ".")
-    return _checked(cells, theirs, query, locf=covariates == "locf")
+    return replace(cells, reading=Reading(theirs, decimal))
 
 
-def _checked(cells: Cells, theirs: Mapping[str, str], query: str | None, locf: bool) -> EventTable:
+def checked(cells: Cells, theirs: Mapping[str, str], query: str | None, locf: bool) -> EventTable:
+    """The table of the rows that hold data and meet the query, under our names."""
     cells = _without_comments(cells)
     cells = _without_empty_rows(cells.renamed(theirs) if theirs else cells)
     if not len(cells):
@@ -70,7 +78,7 @@ def as_event_table(source: Any, brief: bool = False) -> EventTable:
     if isinstance(source, Regimen):
         return source.for_subjects(1)
     if brief and not isinstance(source, str | os.PathLike):
-        return _checked(Cells.of_frame(_as_frame(source), copy=False), {}, None, locf=False)
+        return checked(Cells.of_frame(_as_frame(source), copy=False), {}, None, locf=False)
     return read_events(source)
 
 

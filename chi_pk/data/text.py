@@ -69,7 +69,7 @@ def read_text(data: bytes, source: str, theirs: Mapping[str, str], decimal: str 
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data if data.endswith(b"\n") else data + b"\n"
-    header = find_header(data, theirs)
+    header = find_header(data, theirs) or find_header(data, {})
     if header is None:
         time, text = theirs.get("TIME", "TIME"), _start_of(data).strip()
         start = f"It starts with {text[:80]!r}" if text else "It is empty"
@@ -85,7 +85,7 @@ def read_text(data: bytes, source: str, theirs: Mapping[str, str], decimal: str 
     if not len(rows):
         raise ValueError(f"{source} has no rows below its header.")
     decimal = decimal or decimal_mark(body, header.separator)
-    labels = {theirs.get(name, name) for name in ("ID", *DATE_COLUMNS)}
+    labels = {own for name in ("ID", *DATE_COLUMNS) for own in (name, theirs.get(name, name))}
     frame = _parse(body, header, rows, counts, source, labels, decimal)
     if len(frame) != len(rows):
         rows = _rows_with_line_breaks(frame, header, rows, source)

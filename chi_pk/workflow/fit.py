@@ -76,7 +76,8 @@ class Fit(Estimates):
         """``ID TIME DVID PRED IPRED`` for each ``EVID`` 0 record, by default of the fitted data.
 
         In a new table, a subject with observations gets its MAP forecast from those. One without
-        keeps its fitted random effects if its ID was in the fit, and is otherwise typical.
+        keeps its fitted random effects if its ID was in the fit, and is otherwise typical. A
+        ``Regimen``, or a table without ``ID``, is a new subject.
 
         :param grid: Predict every output at other times, under the table's doses and covariates:
             at a list of times, or at a number of even ones for each subject, with more after

@@ -284,7 +284,8 @@ class ProblemModellingController(ProblemDefinition):
         from chi_pk.workflow.posteriors.drawn_subjects import Posterior
         from chi_pk.workflow.posteriors.scoring import loo
 
-        return loo(Posterior(self, posterior, individual), by, np.random.default_rng(seed))
+        bound = Posterior(self, posterior, individual, with_data=True)
+        return loo(bound, by, np.random.default_rng(seed))
 
     def report(
         self,

@@ -213,3 +213,12 @@ def test_the_summary_matches_scipy():
 def test_what_cannot_be_analysed_is_refused(rows, options, message):
     with pytest.raises(ValueError, match=message):
         chi.nca(rows, **options)
+
+
+@pytest.mark.parametrize("tau", [None, 12])
+def test_a_low_value_listed_after_a_bolus_is_from_before_it(tau):
+    values = bolus(T) if tau is None else repeated(bolus, T)
+    rows = pd.DataFrame({"TIME": [0, 0, *T], "DV": [np.nan, values[-1], *values]})
+    rows["AMT"] = 100 * rows["DV"].isna()
+    row = chi.nca(rows, "bolus", tau=tau, partial=None).iloc[0]
+    check(row, 1e-6, c0=values[0] * np.exp(K * T[0]), clearance=2)

@@ -236,3 +236,24 @@ def test_no_help_imports_anything_heavy():
         "print({'numpy', 'pandas', 'myokit'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("set()\n")
+
+
+@pytest.mark.parametrize("name", ["theophylline", "covariates"])
+def test_events_are_read_with_the_runs_settings(tmp_path, no_report, name):
+    path = example(tmp_path, name, data=("[data]\n", '[data]\ncolumns = { AMT = "MG" }\n'))
+    (data,) = tmp_path.glob("*.csv")
+    pd.read_csv(data).rename(columns={"AMT": "MG"}).drop(columns="EVID").to_csv(data, index=False)
+    command("run", path)
+    own, given = tmp_path / "own.csv", tmp_path / "given.csv"
+    # Only one of the run files gives every value.
+    for source in [path.with_name(f"{name}-results"), *[path] * (name == "theophylline")]:
+        command("simulate", source, "--out", own, "--force")
+        command("simulate", source, "--out", given, "--force", "--events", data)
+        assert own.read_text() == given.read_text()
+
+
+def test_a_file_is_not_named_for_another_format(fitted, tmp_path):
+    for arguments in (["nca", fitted.with_name("theophylline.csv")], ["simulate", fitted]):
+        result = command(*arguments, "--out", tmp_path / "x.xlsx", status=2)
+        assert "must end in .csv" in result.output
+    assert not list(tmp_path.iterdir())

@@ -92,7 +92,7 @@ def nca(
     if out and summary and out.resolve() == summary.resolve():
         raise click.BadParameter("It must differ from --out.", param_hint="--summary")
     for path in filter(None, (out, summary)):
-        output_path(path, force, path)
+        output_path(path, force, path.with_suffix(".csv"))
     reading = {key: options.pop(key) for key in ("query", "decimal", "sheet")}
     events = read_events(data, dict(pair.split("=", 1) for pair in column), **reading)
 

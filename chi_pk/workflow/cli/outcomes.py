@@ -53,10 +53,11 @@ class Fitted:
         """For a terminal."""
         if self.uncertainty == "sandwich":
             return repr(self.fit)
-        from chi_pk.workflow.reports.fit_summary import headlines
+        from chi_pk.workflow.reports.fit_summary import headlines, with_subjects
 
         note = "" if self.uncertainty == "none" else f"Uncertainty by {self.uncertainty}\n"
-        lines = [*headlines(self.fit), note, as_text(self.estimates), "", self._message()]
+        table = with_subjects(self.estimates, self.fit._binding.ids)
+        lines = [*headlines(self.fit), note, as_text(table), "", self._message()]
         return "\n".join(lines)
 
     def record(self) -> dict[str, Any]:
@@ -141,12 +142,14 @@ class Sampled:
     def text(self) -> str:
         """For a terminal."""
         from chi_pk.plots.posterior_page import formatted_summary
+        from chi_pk.workflow.reports.fit_summary import with_subjects
 
+        ids = [] if self._problem is None else self._problem._require_study().table.ids
         sizes, method = self.posterior.sizes, self.posterior.attrs.get("sampler", "sampling")
         lines = [
             f"Posterior by {method}: {'NOT CONVERGED' if self.failed else 'converged'}",
             f"Chains {sizes['chain']}, draws in each {sizes['draw']}\n",
-            formatted_summary(self.estimates).to_string(),
+            with_subjects(formatted_summary(self.estimates), ids).to_string(),
         ]
         return "\n".join([*lines, *(f"\n{finding}" for finding in self.verdict.findings)])
 

@@ -22,6 +22,7 @@ NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
 COUNT = click.IntRange(min=1)
 SEED = click.IntRange(min=0)
+_ENDINGS = {".csv": (".csv", ".txt"), ".html": (".html", ".htm")}
 
 seed_option = click.option(
     "--seed", type=SEED, default=1, show_default=True, help="The seed of the random numbers."
@@ -88,8 +89,10 @@ def output_path(out: Path | None, force: bool, default: Path, *suffixes: str) ->
     """Where a command writes, also under other suffixes. Only ``--force`` replaces a file."""
     if out is None:
         return free_path(default, *suffixes)
-    if out.suffix.lower() in suffixes:
-        raise ValueError(f"--out must end in {default.suffix}.")
+    if out.suffix.lower() not in ("", *_ENDINGS[default.suffix]):
+        raise ValueError(
+            f"The name {out} must end in {default.suffix}, the format that is written."
+        )
     for path in (out, *map(out.with_suffix, suffixes)):
         if path.exists() and not force:
             raise ValueError(f"{path} exists already. Name another file, or add --force.")

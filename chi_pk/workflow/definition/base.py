@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from chi_pk.data.long_format import Keys
 from chi_pk.data.reader import as_event_table
+from chi_pk.data.regimen import Regimen
 from chi_pk.densities.submodels import Submodels
 from chi_pk.models.fixing import FixedParameters
 from chi_pk.models.population import PopulationModel, ReducedPopulationModel
@@ -252,6 +253,8 @@ class ProblemDefinition:
 
     def _binding(self, events: Any = None) -> Binding:
         """The models bound to the data, or to another event table."""
+        if isinstance(events, Regimen) and self._occasions is not None:
+            events = events.for_subjects({"ID": [1], self._occasions.column: [1]})
         if events is None:
             study = self._require_study()
         else:

@@ -78,6 +78,11 @@ class Binding:
     def trial(self) -> Trial:
         """The models bound to all ``EVID`` 0 records."""
         samples = self.study.samples(self.submodels)
+        if not samples.schedule.n_samples:
+            raise ValueError(
+                f"{self.table._cells.source} has no samples, which are rows with EVID 0. Without "
+                "a column EVID, a row with MDV 1 is none."
+            )
         return Trial(self.submodels, self.flat, samples, self.study.own_regimen)
 
     def simulate(self, thetas: Array, rng: np.random.Generator, n_subjects: int | None) -> Any:

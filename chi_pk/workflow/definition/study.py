@@ -1,6 +1,7 @@
 """A problem's data, in either format, matched to its model."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,8 @@ import numpy as np
 
 from chi_pk.analysis.simulation import Samples
 from chi_pk.arrays import Array
-from chi_pk.data.cells import key_of, listed
+from chi_pk.data.cells import DOSE_COLUMNS, REGIMEN, key_of, listed
+from chi_pk.data.further import read_like
 from chi_pk.data.long_format import Keys, LongFormat
 from chi_pk.data.numerals import label_of
 from chi_pk.data.observations import Observations
@@ -66,9 +68,18 @@ class Study:
         return study
 
     def for_events(self, events: Any) -> "Study":
-        """Another event table, under the same names."""
-        labels = {} if self.long_format else self.covariate_labels
-        return Study(as_event_table(events), self.output_labels, labels)
+        """Another event table, read as this one was and under the same names."""
+        table = read_like(events, self.table)
+        cells = table._cells
+        has_dose_column = cells.source == REGIMEN or any(name in cells for name in DOSE_COLUMNS)
+        if len(self.table._doses) and not has_dose_column:
+            warnings.warn(
+                f"{cells.source} has no column AMT, so nobody in it is dosed, though the problem's "
+                "data have doses. If that is meant, add the column with zeros.",
+                UserWarning,
+                stacklevel=4,
+            )
+        return Study(table, self.output_labels, {} if self.long_format else self.covariate_labels)
 
     @property
     def own_regimen(self) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from chi_pk.analysis.grids import Periods, Points, curves
 from chi_pk.analysis.simulation import Samples, Trial
 from chi_pk.arrays import Array, Indices
+from chi_pk.data.regimen import Regimen
 from chi_pk.data.subjects import id_text
 from chi_pk.estimation import methods
 from chi_pk.estimation.mixed_model import MixedModel
@@ -94,16 +95,18 @@ class Individuals:
         return curves_of(self.binding, self.task.binding.trial.samples, grid, subjects, columns)
 
     def forecast(self, events: Any) -> "Individuals":
-        """The subjects of another table."""
+        """The subjects of another table. One without an ID is new."""
         binding = self.task.problem._binding(events)
-        positions = {id_text(label): i for i, label in enumerate(self.binding.ids)}
+        is_named = not isinstance(events, Regimen) and "ID" in binding.table._cells
+        positions = {id_text(label): i for i, label in enumerate(self.binding.ids) if is_named}
         known = np.array([positions.get(id_text(label), -1) for label in binding.ids])
         typical = binding.quantities.typical(self.theta[None])[0]
         psi = binding.quantities.shifted(typical, self._carried_over(binding, known))
         if binding.flat.plan.of("heterogeneous"):
             if (known < 0).any():
+                who = binding.ids[known.argmin()] if is_named else "without an ID"
                 raise ValueError(
-                    f"The subject {binding.ids[known.argmin()]} was not in the fit, and a "
+                    f"The subject {who} was not in the fit, and a "
                     "heterogeneous parameter has no distribution to predict it from."
                 )
         elif (

@@ -16,6 +16,7 @@ from chi_pk.data.regimen import Regimen
 from chi_pk.data.subjects import id_text
 from chi_pk.models.population.flat import FlatPopulation, flatten
 from chi_pk.workflow.definition.binding import Binding
+from chi_pk.workflow.posteriors.belonging import check_belonging
 
 if TYPE_CHECKING:
     from chi_pk.workflow.problem import ProblemModellingController as Problem
@@ -25,9 +26,12 @@ class Posterior:
     """A Dataset of draws, beside the problem's data that it is about.
 
     Without a population model it is about all subjects, or about the one that was sampled.
+    ``with_data`` is for uses that set the draws against the data, which must then be theirs.
     """
 
-    def __init__(self, problem: "Problem", samples: Any, individual: Any = None):
+    def __init__(
+        self, problem: "Problem", samples: Any, individual: Any = None, with_data: bool = False
+    ):
         if isinstance(samples, xr.Dataset):
             # After `sel(individual=7)`, say, the dimension is only a label.
             labels = {"chain", "draw", "individual"} & set(samples.coords) - set(samples.dims)
@@ -36,6 +40,7 @@ class Posterior:
         self.shape = samples.sizes["chain"], samples.sizes["draw"]
         self.coords = {dim: samples[dim].values for dim in ("chain", "draw")}
         self.problem, study = problem, problem._require_study()
+        check_belonging(problem, samples, with_data)
         self.individual, self.is_hierarchical = individual, problem._population() is not None
         sampled = samples.attrs.get("subject")
         if sampled is not None and individual is not None and id_text(individual) != sampled:
@@ -85,12 +90,15 @@ class Posterior:
         if individual is not None:
             table = self.fitted.table.select([self.fitted.study.position(individual)])
             frame = table.to_frame().sort_values("TIME", kind="stable").ffill()
-            columns = {name: frame[name].iloc[-1] for name in frame if name not in EVENT_COLUMNS}
+            # Derived columns are made again, so that they follow the covariates that are given.
+            others = {*EVENT_COLUMNS, *(table._cells.reading.derived if covariates else ())}
+            columns = {name: frame[name].iloc[-1] for name in frame if name not in others}
             columns = columns | {"ID": table.ids[0]}
             columns.pop("TAD")
         if (occasions := self.problem._occasions) is not None:
             columns[key_of(occasions.column)] = np.nanmax(self.fitted.occasion_values) + 1
-        columns |= {key_of(name): value for name, value in dict(covariates or {}).items()}
+        for name, value in dict(covariates or {}).items():
+            columns[self.fitted.table._cells.aliases.get(key_of(name), key_of(name))] = value
         return regimen.for_subjects({name: [value] for name, value in columns.items()})
 
 

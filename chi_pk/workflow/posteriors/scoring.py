@@ -13,6 +13,7 @@ from chi_pk.arrays import Array
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.sampling.diagnostics import ess_bulk
 from chi_pk.workflow.posteriors.drawn_subjects import DrawnSubjects, Posterior
+from chi_pk.workflow.storage.provenance import PROBLEM
 
 if TYPE_CHECKING:
     from chi_pk.workflow.problem import ProblemModellingController as Problem
@@ -58,12 +59,14 @@ def to_arviz(posterior: xr.Dataset, problem: "Problem | None" = None) -> Any:
     names = [str(name) for name, own in posterior.coords.items() if own.ndim == 2]
     coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
     draws = posterior.drop_vars(names).assign_coords(coords).transpose("chain", "draw", ...)
+    # It holds the whole table of data, and what goes to ArviZ is often passed on.
+    draws.attrs = {name: value for name, value in draws.attrs.items() if name != PROBLEM}
     groups = {"prior" if posterior.attrs.get("sampler") == "prior" else "posterior": draws}
     if names:
         statistics = {n.removeprefix("sampler "): posterior[n].variable for n in names}
         groups["sample_stats"] = xr.Dataset(statistics, coords).transpose("chain", "draw")
     if problem is not None:
-        bound = Posterior(problem, posterior)
+        bound = Posterior(problem, posterior, with_data=True)
         data, order = _observations(bound)
         values = _by_observation(_fitted_subjects(bound), order).reshape(*bound.shape, -1)
         labels = {name: ("observation", data[name].to_numpy()) for name in data if name != "DV"}

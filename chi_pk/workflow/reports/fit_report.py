@@ -15,7 +15,7 @@ from chi_pk.symbolic.network_calls import calls_of
 from chi_pk.workflow.fits.covariate_ratios import has_covariates
 from chi_pk.workflow.reports import report
 from chi_pk.workflow.reports.fit_figures import FitFigures
-from chi_pk.workflow.reports.fit_summary import headlines, parameter_table
+from chi_pk.workflow.reports.fit_summary import headlines, parameter_table, with_subjects
 from chi_pk.workflow.reports.prior_text import prior_part
 from chi_pk.workflow.reports.study_tables import StudyTables
 
@@ -139,7 +139,7 @@ def _estimates(fit: "Fit") -> Section:
         notes.append(f"The OFV has a Monte Carlo error of {error:.2g}.")
     if n := fit._model.weights.mask.sum():
         notes.append(f"The {n:,} network weights are in Fit.estimates, and not listed.")
-    return report.long_table(" ".join(notes), table)
+    return report.long_table(" ".join(notes), with_subjects(table, fit._binding.ids))
 
 
 def _correlations(fit: "Fit") -> list[Section]:
@@ -152,7 +152,7 @@ def _correlations(fit: "Fit") -> list[Section]:
     table = matrix.loc[kept, kept].map("{:.2f}".format)
     table = table.where(np.tri(len(kept), k=-1, dtype=bool), "").iloc[1:, :-1]
     fold = f"Correlations of the estimates (condition number {fit.condition_number():.3g})"
-    return [Section("", table=table, fold=fold)]
+    return [Section("", table=with_subjects(table, fit._binding.ids), fold=fold)]
 
 
 def _networks(fit: "Fit") -> list[Section]:

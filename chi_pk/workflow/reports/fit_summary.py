@@ -1,11 +1,14 @@
 """A fit as the table that modellers read, in text and in HTML."""
 
 import html
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from chi_pk.data.subjects import id_text
 from chi_pk.estimation.quantities import SPREADS
 from chi_pk.workflow.fits.fitting import NAIVE
 
@@ -16,18 +19,31 @@ if TYPE_CHECKING:
 def as_text(fit: "Fit") -> str:
     """For a terminal."""
     title, *lines = headlines(fit)
-    return "\n".join([title, *lines, "", parameter_table(fit).to_string(), "", fit.message])
+    table = with_subjects(parameter_table(fit), fit._binding.ids)
+    return "\n".join([title, *lines, "", table.to_string(), "", fit.message])
 
 
 def as_html(fit: "Fit") -> str:
     """For a notebook. Users' names stay text, also for its typesetting of formulas."""
     title, *lines = map(html.escape, headlines(fit))
+    table = with_subjects(parameter_table(fit), fit._binding.ids)
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
         f"<p><strong>{title}</strong><br>{'<br>'.join(lines)}</p>"
-        f"{parameter_table(fit).to_html(escape=True, border=0)}"
+        f"{table.to_html(escape=True, border=0)}"
         f"<p>{html.escape(fit.message)}</p></div>"
     )
+
+
+def with_subjects(table: pd.DataFrame, ids: Sequence[Any]) -> pd.DataFrame:
+    """With the real ID beside each heterogeneous parameter, whose name holds only a position."""
+    subjects = {str(position): id_text(label) for position, label in enumerate(ids, 1)}
+
+    def shown(name: str) -> str:
+        match = re.match(r"ID (\d+) ", name)
+        return f"{name} (subject {subjects[match[1]]})" if match and match[1] in subjects else name
+
+    return table.rename(index=shown)
 
 
 def headlines(fit: "Fit") -> list[str]:

@@ -20,6 +20,7 @@ from chi_pk.workflow.fits.covariate_ratios import covariate_ratios, has_covariat
 from chi_pk.workflow.fits.subjects import curves_of
 from chi_pk.workflow.posteriors.drawn_subjects import Posterior
 from chi_pk.workflow.reports import report
+from chi_pk.workflow.reports.fit_summary import with_subjects
 from chi_pk.workflow.reports.prior_text import prior_part
 from chi_pk.workflow.reports.study_tables import GRID, StudyTables
 from chi_pk.workflow.storage.provenance import SETTINGS
@@ -42,7 +43,7 @@ def posterior_report(
     """The work of ``problem.report``."""
     if not isinstance(samples, xr.Dataset):
         raise ValueError("Give the xarray.Dataset that problem.sample returns, and then a path.")
-    posterior, seed = Posterior(problem, samples), whole_number(seed, "seed", 0)
+    posterior, seed = Posterior(problem, samples, with_data=True), whole_number(seed, "seed", 0)
     samples, binding = posterior.draws.samples, posterior.fitted
     tables, hidden = StudyTables(binding, units), report.is_weight(problem)
     names = [name for name in binding.names if not hidden(name)]
@@ -71,7 +72,7 @@ def posterior_report(
         return report.forest_section(effects)
 
     parts: list[Part] = [
-        ("Summary", lambda: _summary(samples, names, len(binding.names) - len(names))),
+        ("Summary", lambda: _summary(samples, names, len(binding.names) - len(names), binding.ids)),
         *report.given_parts(sections),
         *report.model_parts(problem, tables),
         *([prior_part(problem)] if has_prior else []),
@@ -91,13 +92,13 @@ def posterior_report(
     report.write_report(path, title or heading, subtitle, lambda: judge(samples).findings, parts)
 
 
-def _summary(samples: xr.Dataset, names: list[str], n_weights: int) -> Section:
+def _summary(samples: xr.Dataset, names: list[str], n_weights: int, ids: list[Any]) -> Section:
     text = (
         "q5 to q95 is the 90% credible interval. Do not rely on the draws unless rhat is below "
         "1.01 and both effective sample sizes (ess) are above 400."
     )
     text += f" The {n_weights:,} network weights are not listed." * bool(n_weights)
-    return report.long_table(text, formatted_summary(summary(samples[names])))
+    return report.long_table(text, with_subjects(formatted_summary(summary(samples[names])), ids))
 
 
 def _subjects(

@@ -73,11 +73,12 @@ class StudyTables:
 
     @cached_property
     def observations(self) -> pd.DataFrame:
-        """``ID TIME TAD DV CENS DVID KIND`` of the values that were used, as they act."""
+        """``ID TIME TAD DV CENS PERIOD DVID KIND`` of the values that were used, as they act."""
         outputs = self.binding.study.observations(self.binding.submodels).schedule.outputs
         rows = self.frame.iloc[self.binding.table.observation_rows]
         rows = rows.filter(["ID", "TIME", "TAD", "DV", "CENS"]).reset_index(drop=True)
-        kinds = np.array(self.kinds)[outputs]
+        table, kinds = self.binding.table, np.array(self.kinds)[outputs]
+        rows["PERIOD"] = table._by_row(np.cumsum(table._opens))[table.observation_rows]
         return rows.assign(DVID=pd.Categorical.from_codes(outputs, self.titles), KIND=kinds)
 
     def titled(self, table: pd.DataFrame) -> pd.DataFrame:

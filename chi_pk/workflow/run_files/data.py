@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from chi_pk.arrays import whole_number
-from chi_pk.data.cells import key_of
+from chi_pk.data.cells import Cells, key_of
+from chi_pk.data.further import with_derived
 from chi_pk.data.long_format import Keys
-from chi_pk.data.query import evaluate
 from chi_pk.data.reader import read_events
 from chi_pk.data.regimen import Regimen
 from chi_pk.data.table import EventTable
@@ -57,8 +57,8 @@ class Data(NamedTuple):
         frame = self.events.to_frame().drop(columns=["TAD", "CENS", "LIMIT"], errors="ignore")
         frame["DV"] = np.nan
         frame.loc[frame["EVID"] == 0, "DV"] = simulated["DV"].to_numpy()
-        events = read_events(frame, covariates="locf" if self.events._locf else "nocb")
-        return self._replace(events=events)
+        cells = replace(Cells.of_frame(frame), reading=self.events._cells.reading)
+        return self._replace(events=EventTable(cells, self.events._locf))
 
 
 def read_data(table: Table) -> Data:
@@ -135,8 +135,7 @@ def _with_column(events: EventTable, name: str, formula: str) -> EventTable:
     cells = events._cells
     if name in cells:
         raise ValueError(f"The data have a column {name} already. Choose another name.")
-    columns = cells.columns | {name: np.asarray(evaluate(formula, cells), dtype=float)}
-    return EventTable(replace(cells, columns=columns), events._locf)
+    return EventTable(with_derived(cells, name, formula), events._locf)
 
 
 def _truth(table: Table) -> tuple[Truth, dict[str, Any]]:

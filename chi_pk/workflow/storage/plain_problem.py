@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from chi_pk.data.cells import Cells
+from chi_pk.data.cells import Cells, Reading
 from chi_pk.data.long_format import Keys, LongFormat
 from chi_pk.data.table import EventTable
 from chi_pk.estimation.result import Estimate, Iteration
@@ -53,7 +53,7 @@ def problem_from(plain: Plain, models: Iterable[Any] = ()) -> ProblemModellingCo
     _check_names(problem._submodels.all_names, plain["individual_names"])
     problem.fix_parameters(plain["fixed"])
     if "data" in plain:
-        problem._study = _study_from(plain["data"])
+        problem._study = study_from(plain["data"])
     if "population" in plain:
         problem.set_population_model(plain_models.population_from(plain["population"], own))
     if "occasions" in plain:
@@ -116,6 +116,7 @@ def _plain_study(study: Study) -> Plain:
             "from_file": cells.from_file,
         },
         "locf": study.table._locf,
+        "further_tables": cells.reading._asdict(),
         "output_labels": study.output_labels,
         "covariate_labels": study.covariate_labels,
     }
@@ -124,10 +125,12 @@ def _plain_study(study: Study) -> Plain:
     return plain
 
 
-def _study_from(plain: Plain) -> Study:
-    cells = Cells(
-        "The saved table", _columns_from(plain["columns"]), plain["rows"], **plain["reading"]
-    )
+def study_from(plain: Plain) -> Study:
+    """The data of a plain problem."""
+    renamed = {ours: their for their, ours in plain["reading"]["aliases"].items()}
+    reading = Reading(**plain.get("further_tables", {"columns": renamed}))
+    columns = _columns_from(plain["columns"])
+    cells = Cells("The saved table", columns, plain["rows"], reading=reading, **plain["reading"])
     long = None
     if stored := plain.get("long_format"):
         long = LongFormat(pd.DataFrame(_columns_from(stored["columns"])), Keys(*stored["keys"]))

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from chi_pk.data.cells import key_of
+from chi_pk.data.further import with_derived
+from chi_pk.data.table import EventTable
 from chi_pk.densities.submodels import Submodels
 from chi_pk.models.population import PooledModel
 from chi_pk.models.population.named import fixed_in, unreduced
@@ -148,9 +150,10 @@ def _effect(problem: Problem, parameter: str, covariate: str, form: str, stem: s
         tests = [f"({x} == {level!r})" for level in others]
         if text:  # Equations read numbers, so each level gets a column of 0 and 1.
             tests, reference = [f"{x}_IS_{suffix}" for suffix in suffixes], text[1][int(reference)]
-            columns, gaps = [(name, name) for name in tests], 0 * text[0]
-            marks = [(text[0] == level) + gaps for level in others]
-            table = table.with_columns(dict(zip(tests, marks, strict=True)))
+            columns, cells = [(name, name) for name in tests], table._cells
+            for name, word in zip(tests, words, strict=True):
+                cells = with_derived(cells, key_of(name), [key_of(covariate), word, text[1]])
+            table = EventTable(cells, table._locf)
         terms = (f"{name} * {test}" for name, test in zip(coefficients, tests, strict=True))
         factor = f"exp({' + '.join(terms)})"
     elif form == "power":
