@@ -41,6 +41,10 @@ def silent(model: MixedModel, theta: Array, level: float) -> Array:
     return np.where(np.isnan(theta), filled, theta)
 
 
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.1g}'):g}"
+
+
 def _neutral(model: MixedModel, theta: Array) -> Array:
     """With outputs of 0 or, if that gives no predictions, of the size that fits best."""
     bottom = model.flat.sample(silent(model, theta, 0.0)[None], np.random.default_rng(0)).bottom
@@ -97,11 +101,11 @@ class Starts:
             for i in np.flatnonzero(mlp.l2 / units.spreads**2 > OVERWHELMING):
                 notes.append(
                     f"Input {i} of {name} varies by only {units.spreads[i]:.1g}, so the penalty "
-                    f"will mute it. Multiply it by {1 / units.spreads[i]:.0e}, or lower l2."
+                    f"will mute it. Multiply it by {_rounded(1 / units.spreads[i])}, or lower l2."
                 )
             for i in np.flatnonzero(mlp.regularise_output * mlp.l2 * sizes**2 > RESTRICTIVE):
                 notes.append(
-                    f"Output {i} of {name} must reach about {sizes[i]:.0e}, which the "
+                    f"Output {i} of {name} must reach about {_rounded(sizes[i])}, which the "
                     "penalty will not allow. Multiply it by that, or set regularise_output=False."
                 )
         return notes

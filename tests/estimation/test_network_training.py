@@ -14,6 +14,7 @@ from chi_pk.estimation.objective import Method, Objective
 from chi_pk.estimation.quadrature import Quadrature
 from chi_pk.estimation.quasi_newton import LEVEL, STUCK, Descent
 from chi_pk.kernel.simulator import KernelSimulator
+from chi_pk.workflow.fits.network_fitting import gaps
 
 NET = chi.MLP(1, 5, 1, bias=False, l2=0.03)
 
@@ -151,6 +152,14 @@ def test_a_random_effect_as_an_input_gives_individual_curves(method):
     assert fit.converged
     assert error(fit.predict()["IPRED"], truth) < 0.015
     assert error(fit.predict()["PRED"], truth) > 0.05
+
+
+def test_effects_that_avoid_their_mean_are_named():
+    binding = mixed_problem(30)[0]._binding()
+    model = MixedModel(binding.subjects, binding.population)
+    z = np.random.default_rng(0).standard_normal((30, 1))
+    assert not gaps(model, z)
+    assert "Only 0 of 30 subjects have z" in gaps(model, z + 0.5 * np.sign(z))[0]
 
 
 def test_a_seed_fixes_the_restarts_and_a_limit_is_reported():

@@ -1,6 +1,7 @@
 """What a fit does differently when it trains networks."""
 
 import copy
+import math
 import warnings
 from dataclasses import replace
 
@@ -8,10 +9,13 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.estimation import given, methods, training
+from chi_pk.estimation.mixed_model import MixedModel
 from chi_pk.estimation.result import Estimate
 from chi_pk.estimation.starts import completed
 from chi_pk.estimation.weight_starts import silent
 from chi_pk.workflow.fits.fitting import Task
+
+CENTRAL, TOO_FEW = 0.5, 2.5  # SDs: about the mean; and by which the count there may fall short
 
 
 def start_beside_weights(task: Task, theta: Array, covariances: dict[int, float]) -> Array:
@@ -48,7 +52,7 @@ def trained(task: Task, theta: Array, display: bool | None) -> Estimate:
         )
     elif not result.converged and model.weights.mask.sum() >= model.subjects.counts.sum():
         result.message += " There are no more observations than weights. Use fewer, or a larger l2."
-    for note in ends.notes:
+    for note in [*ends.notes, *gaps(model, result.z)]:
         result.message += f" {note}"
         warnings.warn(note, UserWarning, stacklevel=5)
     if ends.interrupted:
@@ -57,3 +61,16 @@ def trained(task: Task, theta: Array, display: bool | None) -> Estimate:
     penalised = result.objective - 2 * model.log_prior(result.theta[None])[0][0]
     result.restarts[0] = [*result.theta, penalised]
     return result
+
+
+def gaps(model: MixedModel, z: Array) -> list[str]:
+    """A sentence for each random effect whose subjects avoid its mean, where nothing is learned."""
+    z, share, notes = z[model.subjects.counts > 0], math.erf(CENTRAL / 2**0.5), []
+    least = len(z) * share - TOO_FEW * math.sqrt(len(z) * share * (1 - share))
+    for dim, own in zip(model.flat.hierarchical_dims, z.T, strict=True):
+        if dim in model.flat.gaussian_dims and (n := np.sum(np.abs(own) < CENTRAL)) < least:
+            notes.append(
+                f"Only {n} of {len(z)} subjects have {model.subjects.names[dim]} near its mean, so "
+                "PRED and simulations of new subjects may be far off. Raise l2, or try another seed."
+            )
+    return notes
