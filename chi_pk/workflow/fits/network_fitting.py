@@ -71,6 +71,6 @@ def gaps(model: MixedModel, z: Array) -> list[str]:
         if dim in model.flat.gaussian_dims and (n := np.sum(np.abs(own) < CENTRAL)) < least:
             notes.append(
                 f"Only {n} of {len(z)} subjects have {model.subjects.names[dim]} near its mean, so "
-                "PRED and simulations of new subjects may be far off. Raise l2, or try another seed."
+                "PRED and simulations of new subjects may be far off. Try another l2 or seed."
             )
     return notes
