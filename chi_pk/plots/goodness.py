@@ -22,6 +22,7 @@ from chi_pk.plots.style import BLUE, COLOURS, Figure
 MAX_PANELS = 24
 MAX_LOST = 0.01  # the share of censored values that a smoother may leave out
 PREDICTIONS = {"PRED": "Population prediction", "IPRED": "Individual prediction"}
+RESIDUALS = ("RES", "WRES", "IWRES", "CWRES", "NPDE")
 _GREY = COLOURS[-1]
 
 
@@ -53,10 +54,15 @@ def residual_figure(
 ) -> Figure:
     """Residuals for each output, with a smoother, and dotted lines that should hold 95% of them.
 
-    ``pairs`` names the columns of each panel, as in ``[("CWRES", "WT")]``. The default is
-    ``CWRES`` and ``NPDE`` against time and ``PRED``, and ``IWRES`` against time and ``IPRED``.
-    Where doses repeat, the time after dose is added.
+    ``pairs`` names the columns of each panel, the residual first, as in ``[("CWRES", "WT")]``. The
+    default is ``CWRES`` and ``NPDE`` against time and ``PRED``, and ``IWRES`` against time and
+    ``IPRED``. Where doses repeat, the time after dose is added.
     """
+    for pair in pairs or ():
+        if isinstance(pair, str) or len(pair) != 2:
+            raise ValueError(f"pairs must be a list such as [('CWRES', 'WT')], not {pairs!r}.")
+        if pair[1] in RESIDUALS and pair[0] not in RESIDUALS:
+            raise ValueError(f"The residual comes first: give {tuple(pair[::-1])}, not {pair}.")
     table = checked(table, *([name for pair in pairs for name in pair] if pairs else ["TIME"]))
     names = {"TIME": x_title, "TAD": f"Time after dose{x_title.removeprefix('Time')}"}
     if pairs is None:

@@ -132,6 +132,15 @@ def test_residuals_go_against_any_column(covariate_fit):
     np.testing.assert_array_equal(points.y, covariate_fit.inspect()["CWRES"])
 
 
+@pytest.mark.parametrize(
+    ("pairs", "message"),
+    [([("WT", "CWRES")], r"give \('CWRES', 'WT'\)"), (("CWRES", "WT"), "must be a list such as")],
+)
+def test_a_pair_that_does_not_start_with_its_residual_is_refused(covariate_fit, pairs, message):
+    with pytest.raises(ValueError, match=message):
+        covariate_fit.plot("residuals", pairs=pairs)
+
+
 def test_covariate_effects_follow_their_formulas(covariate_fit):
     effects = covariate_fit.covariate_effects(n=4000).set_index(["parameter", "value"])
     assert len(effects) == 5
