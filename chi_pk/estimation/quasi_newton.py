@@ -40,7 +40,7 @@ class Descent:
         self.fates = np.where(np.isfinite(self.values), GOING, STUCK)
         self.steps, self._trials = np.zeros((2, n), np.int64)
         self._past = np.full((n, WINDOW), np.inf)
-        self._memory = _Dense(n, d) if d <= MOST_DENSE else _Limited(n, d)
+        self._memory = _Dense(n, d) if d <= MOST_DENSE else Limited(n, d)
         self._directions, self._lengths = np.zeros((n, d)), np.ones(n)
         self._longest = np.ones(n)
         self._aim(everyone)
@@ -127,31 +127,35 @@ class _Dense:
         self._inverses[rows], self.is_new[rows] = inverses, False
 
 
-class _Limited:
-    """The same from the last few steps, newest first, by the two-loop recursion."""
+class Limited:
+    """Inverse Hessians from the last few steps, newest first, by the two-loop recursion."""
 
     def __init__(self, n: int, d: int):
         self._pairs, self._weights = np.zeros((2, MEMORY, n, d)), np.zeros((MEMORY, n))
-        self._scales, self.is_new = np.ones(n), np.ones(n, bool)
+        self.is_new = np.ones(n, bool)
 
     def forget(self, rows: Indices) -> None:
-        self._weights[:, rows], self._scales[rows], self.is_new[rows] = 0, 1, True
+        """Start these searches afresh."""
+        self._weights[:, rows], self.is_new[rows] = 0, True
 
-    def solve(self, rows: Indices, gradients: Array) -> Array:
+    def solve(self, rows: Indices, gradients: Array, metric: Array | float = 1.0) -> Array:
+        """Newton's steps, uphill. ``metric`` is the diagonal that the inverses start from."""
         (moves, changes), weights = self._pairs[:, :, rows], self._weights[:, rows]
         result, amounts = gradients.copy(), np.empty(weights.shape)
         for k in range(MEMORY):
             amounts[k] = weights[k] * np.vecdot(moves[k], result)
             result -= amounts[k, :, None] * changes[k]
-        result *= self._scales[rows, None]
+        inverse_scales = weights[0] * np.vecdot(changes[0], metric * changes[0])
+        result *= metric / np.where(self.is_new[rows], 1, inverse_scales)[:, None]
         for k in reversed(range(MEMORY)):
             result += (amounts[k] - weights[k] * np.vecdot(changes[k], result))[:, None] * moves[k]
         return result
 
-    def learn(self, rows: Indices, moves: Array, changes: Array, assumed: Array) -> None:
+    def learn(self, rows: Indices, moves: Array, changes: Array, _: Array | None = None) -> None:
+        """Remember the moves along which the gradient's change shows a positive curvature."""
         found = np.vecdot(moves, changes)
         rows, moves, changes, found = (part[found > 0] for part in (rows, moves, changes, found))
         self._pairs[:, 1:, rows] = self._pairs[:, :-1, rows]
         self._weights[1:, rows] = self._weights[:-1, rows]
         self._pairs[:, 0, rows], self._weights[0, rows] = (moves, changes), 1 / found
-        self._scales[rows], self.is_new[rows] = found / np.vecdot(changes, changes), False
+        self.is_new[rows] = False
