@@ -245,7 +245,8 @@ def test_a_fits_report_in_a_browser(browser, fit, tmp_path):
     fit.report(tmp_path / "report.html", title=MARKUP)
     page = opened(browser, tmp_path / "report.html")
     assert page.locator("h1").text_content() == MARKUP
-    assert f"Subject {MARKUP}" in page.locator(".annotation-text").all_text_contents()
+    page.locator(".annotation", has_text=f"…{MARKUP[-15:]}").first.hover()
+    assert page.locator(".hovertext").text_content() == MARKUP
 
 
 def test_a_posteriors_report_in_a_browser(browser, sampled, tmp_path):
