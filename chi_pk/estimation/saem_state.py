@@ -1,5 +1,7 @@
 """SAEM's two steps: simulating the effects, and moving θ."""
 
+import math
+
 import numpy as np
 
 from chi_pk.arrays import Array
@@ -71,7 +73,7 @@ class State:
     def rough_objective(self) -> float:
         """-2 log L as the chains' mean energy less a Gaussian's entropy, less twice any prior."""
         entropy = np.linalg.slogdet(self.root)[1] + self.root.shape[1] / 2 * np.log(
-            2 * np.pi * np.e
+            2 * np.pi * math.e
         )
         return -2 * float((self.draws.values.mean(0) + entropy).sum() + self._log_prior(self.theta))
 

@@ -5,6 +5,7 @@ maximises it over each Gaussian's mean and full covariance. Its gradient in θ i
 the complete data's, and M steps are quasi-Newton steps along that.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +90,7 @@ class Bound:
 
         draws, d_theta = data.draws(theta, signs * (mean + by_subject(root, self._points)))
         prior, d_prior = data.model.log_prior(theta[None])
-        value = -2 * float(ascent.values.sum() + prior[0]) - mean.size * np.log(2 * np.pi * np.e)
+        value = -2 * float(ascent.values.sum() + prior[0]) - mean.size * np.log(2 * np.pi * math.e)
         gradient = -2 * data.jacobian(x) @ (d_theta.mean(0) + d_prior[0])
         fitted = Fitted(base, ascent, gaussians, draws.d_psi.mean(0))
         return Point(x, value if np.isfinite(value + gradient.sum()) else np.inf, gradient, fitted)
