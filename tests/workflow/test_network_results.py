@@ -1,6 +1,7 @@
 """What users do with a model that has networks: read, sample, save, join and export it."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -141,3 +142,40 @@ def test_joined_models_keep_their_networks():
     assert_allclose(joined.simulate(joined.default_parameters(), [2.0]), [c[0], expected[0]])
     with pytest.raises(ValueError, match="network called 'b'"):
         chi.library.join(pd, pd, concentration="y", replaces="conc")
+
+
+def test_a_fixed_network_can_be_read_and_reported(fit, tmp_path):
+    problem = problem_of(EFFECT.format("nn(x)"), NET, effect_table(DOSES)[0])
+    problem.fix_parameters(dict(fit.estimates[NET.weight_names("nn")]))
+    again = problem.fit("naive_pooled")
+    table = again.learned().table
+    assert_allclose(table[["lower", "value", "upper"]].T, [fit.learned().table["value"]] * 3)
+    assert again.learned().forms.loc["Emax", "EC50"] == pytest.approx(0.8, rel=0.12)
+    assert re.search("10 weights +fixed", repr(again))
+    again.report(tmp_path / "report.html")
+    assert "Classical forms" in (tmp_path / "report.html").read_text()
+
+
+def test_a_renamed_weight_stays_out_of_the_table():
+    model = chi.EquationModel(EFFECT.format("nn(x)"), ["y"], networks={"nn": NET})
+    model.set_parameter_names({"nn.w1[1,1]": "gain"})
+    problem = chi.ProblemModellingController(model, chi.MultiplicativeGaussianErrorModel())
+    problem.set_data(effect_table(DOSES)[0])
+    assert "gain" not in repr(problem.fit("naive_pooled", restarts=1))
+
+
+def test_a_fit_that_was_given_restarts_can_be_refitted():
+    problem = problem_of(EFFECT.format("nn(x)"), NET, effect_table(DOSES)[0])
+    fit = problem.fit("naive_pooled", restarts=2)
+    assert fit.multistart(1, seed=1).table["converged"].all()
+    assert np.isfinite(fit.bootstrap(2, seed=1)["E0"]).all()
+
+
+def test_along_picks_the_call_and_a_constant_input_has_no_forms():
+    equations = EFFECT.format("nn(x) + nn(u) - nn(k)") + "\nu = x / 2\nk = 0.1"
+    problem = problem_of(equations, NET, effect_table(DOSES)[0])
+    fit = problem.fit("naive_pooled", restarts=1)
+    assert fit.learned(along="u").table["x"].max() == pytest.approx(3 * np.exp(-0.15))
+    assert "less its value at 0.1" in repr(fit.learned())
+    assert fit.learned(along="k").forms.empty
+    assert fit.learned(along="k").figure.data

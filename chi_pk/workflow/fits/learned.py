@@ -43,8 +43,10 @@ class LearnedFunction:
         self._network = next(own for own in fit._model.weights.networks if own.name == name)
         calls, values = probe.calls[name], probe(fit._individuals.psi[None])[name]
         texts = [[text_of(tree) for tree in inputs] for inputs in calls]
-        if isinstance(along, str):
-            along = next((own.index(along) for own in texts if along in own), len(texts[0]))
+        is_asked = np.ones(len(calls), bool)
+        if isinstance(text := along, str):
+            along = next((own.index(text) for own in texts if text in own), len(texts[0]))
+            is_asked = np.array([own[along : along + 1] == [text] for own in texts])
         if not 0 <= whole_number(along, "along", 0) < len(texts[0]):
             raise ValueError(f"along must be one of the inputs {texts[0]}, or its position from 0.")
         if whole_number(output, "output", 0) >= (n := self._network.mlp.sizes[-1]):
@@ -54,7 +56,7 @@ class LearnedFunction:
         self._fit, self._along, self._output = fit, int(along), int(output)
         self._band, self._level, self._z = band, level, normal_quantile(level)
         ranges = np.ptp(values[:, self._along], axis=1)
-        widest = ranges.argmax()
+        widest = np.where(is_asked, ranges, -1).argmax()
         self.inputs = pd.DataFrame(values[widest].T, columns=texts[widest])
         self._seen = values[widest, self._along]
         self._zero = (
@@ -84,13 +86,15 @@ class LearnedFunction:
 
         ``delta_bic`` estimates how much worse than the best each would fit in the network's
         place, and ``error`` is its distance in per cent of the function's range. The parameters
-        follow. For an input that is negative somewhere there is only the line.
+        follow. For an input that is negative somewhere there is only the line, and for one that
+        never varies there is none.
         """
         x = np.unique(np.quantile(self._seen, np.linspace(0, 1, N_COMPARED)))
         has_baseline = self._network.mlp.bias or self.inputs.shape[1] > 1
         has_baseline &= self._zero != 0
         n = self._fit.n_observations
-        return classical_forms.ranked(x, self(x), self._root(x), has_baseline, n)
+        table = classical_forms.ranked(x, self(x), self._root(x), has_baseline, n)
+        return table if len(x) > 1 else table[:0]
 
     @property
     def figure(self) -> "Figure":
@@ -100,7 +104,7 @@ class LearnedFunction:
         texts, x = self.inputs.columns.tolist(), self.table["x"].to_numpy()
         pick = f"[{self._output}]" * (self._network.mlp.sizes[-1] > 1)
         title = f"{self._network.name}({', '.join(texts)}){pick}"
-        title += "" if self._zero is None else f", less its value at {self._zero:g}"
+        title += self._less
         others = [f"{text} = {at:.3g}" for text, at in zip(texts, self._medians, strict=True)]
         along = texts[self._along]
         del others[self._along]
@@ -112,7 +116,12 @@ class LearnedFunction:
     def __repr__(self) -> str:
         along = self.inputs.columns[self._along]
         span = f"from {self._seen.min():.3g} to {self._seen.max():.3g}"
-        return f"{self._network.name} along {along}, {span}\n{self.forms.to_string(na_rep='')}"
+        forms = f"\n{self.forms.to_string(na_rep='')}" * (len(self.forms) > 0)
+        return f"{self._network.name} along {along}, {span}{self._less}{forms}"
+
+    @property
+    def _less(self) -> str:
+        return "" if self._zero is None else f", less its value at {self._zero:g}"
 
     @property
     def _weights(self) -> Array:
@@ -138,6 +147,8 @@ class LearnedFunction:
     def _root(self, x: Array) -> Array:
         """A root of the values' covariance, with the network linear in its weights."""
         weights, places = self._weights, self._network.places
+        if (places < 0).all():
+            return np.zeros((len(x), 1))
         steps = 1e-6 * np.maximum(np.abs(weights), 1e-3)
         shifts = np.diag(steps)[places >= 0]
         rises = self._values(weights + shifts, x) - self._values(weights - shifts, x)

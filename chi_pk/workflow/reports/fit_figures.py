@@ -13,8 +13,8 @@ from chi_pk.data.subjects import id_text
 from chi_pk.exceptions import SimulationError
 from chi_pk.names import name_list, suggestion
 from chi_pk.plots.style import Figure
-from chi_pk.workflow.reports.report import is_weight
 from chi_pk.workflow.reports.study_tables import GRID, StudyTables
+from chi_pk.workflow.reports.weight_names import is_weight
 
 if TYPE_CHECKING:
     from chi_pk.workflow.fit import Fit

@@ -18,6 +18,7 @@ from chi_pk.workflow.reports.fit_figures import FitFigures
 from chi_pk.workflow.reports.fit_summary import headlines, parameter_table, with_subjects
 from chi_pk.workflow.reports.prior_text import prior_part
 from chi_pk.workflow.reports.study_tables import StudyTables
+from chi_pk.workflow.reports.weight_names import is_weight
 
 if TYPE_CHECKING:
     from chi_pk.workflow.fit import Fit
@@ -86,7 +87,7 @@ def fit_report(
         parts += [] if tables.covariates.empty else [("", drawn("covariates"))]
     if has_covariates(fit._binding):
         parts.append(("Covariate effects", lambda: _forest(fit, seed)))
-    if fit._model.weights and fit._model.gaussian:
+    if fit._model.weights.networks and fit._model.gaussian:
         parts.append(("Networks", lambda: _networks(fit)))
     if len(figures.iterations) > 1:
         parts += [("Iterations", drawn("convergence")), ("", lambda: _iterations(figures))]
@@ -128,10 +129,10 @@ def _estimates(fit: "Fit") -> Section:
         )
     elif fit.method == "two_stage":
         notes.append("Standard errors are from the jackknife over subjects.")
+    elif fit._model.weights:
+        notes.append("Standard errors are from the expected information.")
     else:
-        source = (
-            "the Hessian" if fit._model.prior or fit._model.weights else "the sandwich estimator"
-        )
+        source = "the Hessian" if fit._model.prior else "the sandwich estimator"
         notes.append(f"Standard errors are from {source}.")
     if any(role.shifted for role in quantities.roles):
         notes.append("A typical value with covariate effects is that at covariates of 0.")
@@ -146,7 +147,7 @@ def _correlations(fit: "Fit") -> list[Section]:
     if not fit._precision.is_routine:
         return []
     matrix = fit.correlation().dropna(how="all").dropna(axis=1, how="all")
-    kept = [name for name in matrix if not report.is_weight(fit._task.problem)(name)]
+    kept = [name for name in matrix if not is_weight(fit._task.problem)(name)]
     if not 1 < len(kept) <= MAX_CORRELATED:
         return []
     table = matrix.loc[kept, kept].map("{:.2f}".format)

@@ -11,6 +11,7 @@ import pandas as pd
 from chi_pk.data.subjects import id_text
 from chi_pk.estimation.quantities import SPREADS
 from chi_pk.workflow.fits.fitting import NAIVE
+from chi_pk.workflow.reports.weight_names import is_weight
 
 if TYPE_CHECKING:
     from chi_pk.workflow.fit import Fit
@@ -70,13 +71,13 @@ def parameter_table(fit: "Fit") -> pd.DataFrame:
     values, sources = quantities.of_sources(theta), quantities.with_fixed(theta)
     errors = fit._precision.wald_table("sandwich", 0.95) if fit._precision.is_routine else None
     shrinkage, rows, networks = fit.shrinkage, {}, fit._model.weights.networks
-    is_weight = {name for own in networks for name in own.mlp.weight_names(own.name)}.__contains__
+    in_network = is_weight(fit._task.problem)
     for index in [*quantities.order, *range(len(theta), len(values))]:
         role, is_free = quantities.roles[index], index < len(theta)
         label = quantities.labels[index] if is_free else quantities.label(role)
         is_variability = role.kind in (*SPREADS, "correlation")
         is_hidden = fit.method in NAIVE if is_variability else role.dims[0] in quantities.deviations
-        if is_weight(quantities.dims[role.dims[0]]):
+        if in_network(quantities.dims[role.dims[0]]):
             continue
         if label is None or (is_hidden and not is_free):
             continue
@@ -95,10 +96,12 @@ def parameter_table(fit: "Fit") -> pd.DataFrame:
             if np.isfinite(share := shrinkage.get(quantities.dims[role.dims[0]], np.nan)):
                 row["Shrinkage %"] = f"{share:.1f}"
     for name, value in fit._binding.submodels.fixed_by_name().items():
-        if not is_weight(name):
+        if not in_network(name):
             rows[name] = {"Estimate": f"{value:.4g}", "SE": "fixed"}
     for own in networks:
-        rows[own.name] = {"Estimate": f"{own.mlp.n_weights:,} weights"}
+        n, n_fixed = own.mlp.n_weights, np.sum(own.places < 0)
+        fixed = "fixed" if n_fixed == n else f"{n_fixed:,} fixed" if n_fixed else np.nan
+        rows[own.name] = {"Estimate": f"{n:,} weights", "SE": fixed}
     columns = ["Estimate", "SE", "RSE %", "95% interval", "Variability", "Shrinkage %"]
     table = pd.DataFrame(list(rows.values()), list(rows), columns)
     return table.dropna(axis=1, how="all").fillna("")

@@ -23,6 +23,7 @@ from chi_pk.workflow.reports import report
 from chi_pk.workflow.reports.fit_summary import with_subjects
 from chi_pk.workflow.reports.prior_text import prior_part
 from chi_pk.workflow.reports.study_tables import GRID, StudyTables
+from chi_pk.workflow.reports.weight_names import is_weight
 from chi_pk.workflow.storage.provenance import SETTINGS
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def posterior_report(
         raise ValueError("Give the xarray.Dataset that problem.sample returns, and then a path.")
     posterior, seed = Posterior(problem, samples, with_data=True), whole_number(seed, "seed", 0)
     samples, binding = posterior.draws.samples, posterior.fitted
-    tables, hidden = StudyTables(binding, units), report.is_weight(problem)
+    tables, hidden = StudyTables(binding, units), is_weight(problem)
     names = [name for name in binding.names if not hidden(name)]
     thin = samples.isel(draw=slice(None, None, math.ceil(len(posterior.theta) / PREDICTED_DRAWS)))
     has_prior = problem.get_log_prior() is not None

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chi_pk.plots.page import Part, Section
-from chi_pk.workflow.reports.report import facts, is_weight
+from chi_pk.workflow.reports.report import facts
+from chi_pk.workflow.reports.weight_names import is_weight
 
 if TYPE_CHECKING:
     from chi_pk.workflow.problem import ProblemModellingController as Problem

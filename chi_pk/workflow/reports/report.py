@@ -17,6 +17,7 @@ from chi_pk.plots import data_figure, diagram_figure, forest_figure
 from chi_pk.plots.page import Part, Section, render_page
 from chi_pk.progress import Progress
 from chi_pk.workflow.reports.study_tables import StudyTables
+from chi_pk.workflow.reports.weight_names import is_weight
 from chi_pk.workflow.storage.atomic import replacing
 from chi_pk.workflow.storage.plain_models import plain_error
 
@@ -147,14 +148,6 @@ def run_part(tables: StudyTables, settings: Mapping[str, Any], seed: int) -> Par
 def facts(rows: Mapping[str, Any]) -> pd.DataFrame:
     """Names and their values, as a table without a heading."""
     return pd.DataFrame({"": [str(value) for value in rows.values()]}, list(rows))
-
-
-def is_weight(problem: "Problem") -> Callable[[Any], bool]:
-    """A test of whether a name, at any level, is that of a network's weight."""
-    model = problem._submodels.mechanistic
-    slices = getattr(getattr(model, "_description", None), "weight_slices", {})
-    weights = {name for own in slices.values() for name in model.parameters()[own]}
-    return lambda name: str(name).removeprefix("Pooled ") in weights
 
 
 def long_table(text: str, table: pd.DataFrame) -> Section:

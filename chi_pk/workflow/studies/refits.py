@@ -64,7 +64,8 @@ def inner_start(fit: Fit) -> Array:
     if stuck.any():
         theta[(kinds == "correlation") & ~fit._model.bounded] *= 0.8
         theta[stuck & np.isin(kinds, SPREADS)] = np.nan
-    return fitting._start(fit._task, theta, {})
+    task = replace(fit._task, settings=replace(fit._task.settings, restarts=None))
+    return fitting._start(task, theta, {})
 
 
 def replicate_table(rows: Sequence[Any], labels: Sequence[str], name: str) -> pd.DataFrame:
