@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,16 @@ def positions_of(starts: Indices, runs: Indices) -> Indices:
     counts = starts[runs + 1] - starts[runs]
     packed = starts_of(counts)
     return np.arange(packed[-1]) + np.repeat(starts[runs] - packed[:-1], counts)
+
+
+def row_sums(table: Array) -> Array:
+    """Sums along the second axis. For short rows a product is several times faster than ``sum``."""
+    return table.dot(_ones(table.shape[1]))
+
+
+@lru_cache(maxsize=32)
+def _ones(n: int) -> Array:
+    return np.ones(n)
 
 
 def whole_number(value: Any, name: str, least: int) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import Array, row_sums
 from chi_pk.models.population.flat import Evaluation, FlatPopulation
 
 
@@ -66,7 +66,7 @@ class Joint:
             if np.count_nonzero(scores > -np.inf) == len(scores):
                 data, d_psi = self.subjects.values_and_gradients(population.psi)
                 d_bottom, d_theta = population.pull_back(d_psi)
-                scores += np.add.reduce(data, 1)
+                scores += row_sums(data)
                 return scores, self.join(d_theta, d_bottom)
         inside = scores > -np.inf
         scores, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)

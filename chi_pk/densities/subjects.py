@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chi_pk.arrays import Array, Indices, positions_of
+from chi_pk.arrays import Array, Indices, positions_of, row_sums
 from chi_pk.data.observations import Observations
 from chi_pk.densities.channels import Layout, check, describe
 from chi_pk.densities.hazards import rises
@@ -66,8 +66,7 @@ class SubjectLikelihoods:
         self._sampled = np.flatnonzero(self.counts)
         self._starts = self.schedule.sample_starts[self._sampled]
         sizes = np.diff(self.schedule.sample_starts)
-        is_balanced = len(sizes) > 1 and 0 < sizes.min() == sizes.max()
-        self._ones = np.ones(sizes[0]) if is_balanced else None
+        self._is_balanced = len(sizes) > 1 and 0 < sizes.min() == sizes.max()
         self._rows: Indices | None = None  # its subjects among the simulator's, after `select`
         self._simulator: Simulator | None = None
 
@@ -209,8 +208,8 @@ class SubjectLikelihoods:
 
     def totals(self, terms: Array) -> Array:
         """``(..., n_samples)`` to ``(..., n_subjects)``: the sums over each subject's samples."""
-        if self._ones is not None:  # A product is several times faster than many short sums.
-            sums = terms.reshape(-1, len(self._ones)).dot(self._ones)
+        if self._is_balanced:
+            sums = row_sums(terms.reshape(-1, terms.shape[-1] // len(self.ids)))
             return sums.reshape(*terms.shape[:-1], len(self.ids))
         if len(self._starts) == len(self.ids):
             return np.add.reduceat(terms, self._starts, axis=-1)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from chi_pk.arrays import Array, Indices
+from chi_pk.arrays import Array, Indices, row_sums
 from chi_pk.models.population.correlations import cholesky_factors
 from chi_pk.models.population.plan import selector
 
@@ -20,14 +20,13 @@ class HalfLine:
         self._end = np.where(np.isfinite(lower), lower, upper)
         self._sign = np.where(np.isfinite(lower), 1.0, -1.0)
         self._is_positive = bool((lower == 0).all())
-        self._ones = np.ones(len(lower))
 
     def constrain(self, u: Array) -> Mapped:
         x = slope = np.exp(u)
         if not self._is_positive:
             slope = self._sign * slope
             x = self._end + slope
-        return x, u.dot(self._ones), lambda d_x: d_x * slope + 1.0
+        return x, row_sums(u), lambda d_x: d_x * slope + 1.0
 
     def release(self, x: Array) -> Array:
         return np.log(self._sign * (x - self._end))
@@ -38,7 +37,6 @@ class Interval:
 
     def __init__(self, lower: Array, upper: Array):
         self._lower, self._upper, self._width = lower, upper, upper - lower
-        self._ones = np.ones(len(lower))
 
     def constrain(self, u: Array) -> Mapped:
         odds = np.exp(-np.abs(u))
@@ -47,7 +45,7 @@ class Interval:
         slope = gap / total
         # From the nearer end, so that x keeps its digits there and never rounds past it.
         x = np.where(np.signbit(u), self._lower + gap, self._upper - gap)
-        return x, np.log(slope).dot(self._ones), lambda d_x: d_x * slope - np.tanh(0.5 * u)
+        return x, row_sums(np.log(slope)), lambda d_x: d_x * slope - np.tanh(0.5 * u)
 
     def release(self, x: Array) -> Array:
         return np.log((x - self._lower) / (self._upper - x))

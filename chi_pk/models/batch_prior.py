@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pints
 
-from chi_pk.arrays import Array, Indices
+from chi_pk.arrays import Array, Indices, row_sums
 from chi_pk.models import priors
 from chi_pk.models.prior_base import Prior, Reordered, ScalarPrior
 from chi_pk.models.seeding import seeded_global_state
@@ -79,7 +79,7 @@ class BatchPrior:
         """``(n_batch,)`` log-densities, never NaN."""
         values = self._bounds_term(points)
         for kernel, columns, arguments in self._families:
-            values += np.add.reduce(kernel(points[:, columns], *arguments)[0], axis=1)
+            values += row_sums(kernel(points[:, columns], *arguments)[0])
         for columns, prior in self._others:
             if _is_ours(prior):
                 values += prior._evaluate(points[:, columns])[0]
@@ -101,7 +101,7 @@ class BatchPrior:
         gradients = np.zeros(points.shape)
         for kernel, columns, arguments in self._families:
             terms, gradients[:, columns] = kernel(points[:, columns], *arguments)
-            values += np.add.reduce(terms, axis=1)
+            values += row_sums(terms)
         for columns, prior in self._others:
             if _is_ours(prior):
                 terms, gradients[:, columns] = prior._evaluate(points[:, columns])

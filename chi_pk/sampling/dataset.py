@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from chi_pk.arrays import Array, Mask
 
@@ -65,15 +67,16 @@ class DatasetLayout:
                 for name, dimension in standardised.items():
                     chain[:, self._bottom[name]] = psi[..., dimension]
 
-        coordinates: dict[str, Any] = {
-            "chain": np.arange(draws.shape[0]),
-            "draw": np.arange(draws.shape[1]),
-        }
+        labels = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
         if self._bottom:
-            coordinates["individual"] = self._ids
+            labels["individual"] = np.array(self._ids)
+        indexes = {dim: PandasIndex(pd.Index(own), dim, own.dtype) for dim, own in labels.items()}
+        coordinates = {dim: index.create_variables()[dim] for dim, index in indexes.items()}
         for name, values in statistics.items():
-            coordinates[f"sampler {name}" if name in variables else name] = (DIMENSIONS[:2], values)
-        return xr.Dataset(variables, coordinates, attributes)
+            key = f"sampler {name}" if name in variables else name
+            coordinates[key] = _variable(DIMENSIONS[:2], values)
+        data = {name: _variable(*parts) for name, parts in variables.items()}
+        return xr.Dataset(data, xr.Coordinates(coordinates, indexes), attributes)
 
     def _standardised(self) -> dict[str, int]:
         """The bottom-level names that hold η, each with its dimension of ψ."""
@@ -82,6 +85,11 @@ class DatasetLayout:
         flat = getattr(self._posterior, "_flat", None) or self._posterior._checked_joint().flat
         columns = zip(self._bottom, flat.hierarchical_dims, flat.weights, strict=False)
         return {name: int(dimension) for name, dimension, weight in columns if weight == 0}
+
+
+def _variable(dims: tuple[str, ...], values: np.ndarray, attrs: Any = None) -> xr.Variable:
+    # To learn an array's kind, xarray would import Dask, which takes as long as a short run.
+    return xr.Variable(dims, values, attrs, fastpath=True)
 
 
 def statistic(posterior: xr.Dataset, name: str) -> np.ndarray:

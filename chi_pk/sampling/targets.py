@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from chi_pk.arrays import Array, Indices
+from chi_pk.arrays import Array, Indices, row_sums
 from chi_pk.densities.search import SearchDensity
 from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.sampling.draws import in_pieces
@@ -77,7 +77,7 @@ class WarpedTarget:
         bent, slope, bend = self.warp.apply(points)
         values, gradients = self.inner.values_and_gradients(bent)
         gradients[:, columns] = gradients.take(columns, 1) * slope + bend
-        return values + np.add.reduce(np.log(slope), 1), gradients
+        return values + row_sums(np.log(slope)), gradients
 
     def to_model(self, points: Array) -> Array:
         return self.inner.to_model(self.warp.apply(points)[0])

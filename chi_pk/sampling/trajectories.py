@@ -115,7 +115,8 @@ class Trajectories:
         turn = fresh * (for_turn * size + 1).astype(np.int64)
         inner, outer = self._leapfrog(turn, squared[:, None], np.sqrt(variance)[:, None])
 
-        momenta = self._slots[:-1, 1] + 0.5 * self._kicks
+        momenta = 0.5 * self._kicks
+        momenta += self._slots[:-1, 1]
         speeds = np.vecdot(momenta, momenta)
         energy = speeds * (0.5 / variance) - self._log_density
         weights, acceptance, diverging = self._weigh(energy, squared)
@@ -206,7 +207,7 @@ class Trajectories:
             log_density[0][later], gradient = density(colour(resumed[0]))
             force[later] = pull(gradient)
 
-        turns = self._turns_after.take(turn, 1)
+        turns, turning = self._turns_after.take(turn, 1), set(turn.tolist())
         squared = squared.repeat(n, 1)  # Cheaper than to broadcast it at every step.
         backwards = np.empty_like(self._next)
         for j, (y, v, kick, following, next_y, next_v) in enumerate(self._steps):
@@ -220,7 +221,8 @@ class Trajectories:
                 np.negative(v, out=backwards[1])
             np.add(v, kick, out=next_v)
             np.add(y, next_v, out=next_y)
-            np.copyto(following, backwards, where=turns[j])
+            if j + 1 in turning:
+                np.copyto(following, backwards, where=turns[j])
 
         # Where a chain turned, its forward end is rebuilt from the last slot before the turn.
         last = turn - 1, self._chains

@@ -56,7 +56,10 @@ class LocationScaleErrorModel(BatchErrorModel):
     def derivatives(self, y: Array, f: Array, *theta: Array) -> Derivatives:
         terms, z, scale = self._evaluate(y, f, theta)
         pull = self._standard_pull(z)
-        return [terms, *_chain(pull / scale, (pull * z - 1.0) / scale, *self.slopes(y, f, *theta))]
+        by_scale = pull * z
+        by_scale -= 1.0
+        by_scale /= scale
+        return [terms, *_chain(pull / scale, by_scale, *self.slopes(y, f, *theta))]
 
     def information(self, y: Array, f: Array, *theta: Array) -> Array:
         scale = self.location_and_scale(y, f, *theta)[1]
@@ -99,7 +102,9 @@ class LocationScaleErrorModel(BatchErrorModel):
             z, width = (np.log(y) - location) / scale, scale * y
         else:
             z, width = (y - location) / scale, scale
-        return self._standard_log_density(z) - np.log(width), z, scale
+        terms = self._standard_log_density(z)
+        terms -= np.log(width)
+        return terms, z, scale
 
     def _standardise_limit(self, y: Array, f: Array, theta: Sequence[Array]) -> tuple[Array, Array]:
         """The limit in standard units, and the scale.
@@ -122,7 +127,10 @@ class LocationScaleErrorModel(BatchErrorModel):
         return location, where_valid(scale >= 0, scale)
 
     def _standard_log_density(self, z: Array) -> Array:
-        return -0.5 * z * z - LOG_SQRT_2PI
+        terms = z * z
+        terms *= -0.5
+        terms -= LOG_SQRT_2PI
+        return terms
 
     def _standard_pull(self, z: Array) -> Array:
         """Minus the slope of the standard log-density."""

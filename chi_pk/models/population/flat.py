@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import Array, row_sums
 from chi_pk.models.population.arrangement import Arrangement
 from chi_pk.models.population.looped_block import is_users
 from chi_pk.models.population.plan import Plan
@@ -156,7 +156,7 @@ class FlatPopulation(Arrangement):
             passes.append((result, place))
         if log_densities is None:
             log_densities = np.zeros((n_rows, n_ids))
-        log_density = np.fmax(np.add.reduce(log_densities, 1), -np.inf)
+        log_density = np.fmax(row_sums(log_densities), -np.inf)
         for result, _ in passes:
             if result.failed is not None:
                 log_density[result.failed] = -np.inf
