@@ -10,11 +10,18 @@ sys.path.insert(0, str(Path(__file__).with_name("_ext")))
 project = "chi_pk"
 copyright = "the chi_pk contributors"
 release = chi_pk.__version__
-extensions = ["sphinx.ext.autodoc", "myst_nb", "model_library", "notebook_figures"]
+extensions = [
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "myst_nb",
+    "model_library",
+    "notebook_figures",
+]
 exclude_patterns = ["_build"]
 html_theme = "furo"
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
+napoleon_use_ivar = True
 nb_execution_raise_on_error = True
 nb_execution_timeout = 900
 nb_execution_in_temp = True  # Each tutorial runs in an empty folder.

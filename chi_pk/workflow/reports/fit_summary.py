@@ -100,8 +100,9 @@ def parameter_table(fit: "Fit") -> pd.DataFrame:
             rows[name] = {"Estimate": f"{value:.4g}", "SE": "fixed"}
     for own in networks:
         n, n_fixed = own.mlp.n_weights, np.sum(own.places < 0)
-        fixed = "fixed" if n_fixed == n else f"{n_fixed:,} fixed" if n_fixed else np.nan
-        rows[own.name] = {"Estimate": f"{n:,} weights", "SE": fixed}
+        rows[own.name] = row = {"Estimate": f"{n:,} weights"}
+        if n_fixed:
+            row["SE"] = "fixed" if n_fixed == n else f"{n_fixed:,} fixed"
     columns = ["Estimate", "SE", "RSE %", "95% interval", "Variability", "Shrinkage %"]
     table = pd.DataFrame(list(rows.values()), list(rows), columns)
     return table.dropna(axis=1, how="all").fillna("")
