@@ -135,6 +135,7 @@ def test_forward_mode_stands_in_where_reverse_mode_cannot_go(rate, steady):
         ("nn(t, t)[2]", "pick"),
         ("mm(t)[0]", "mm"),
         ("nn", "called"),
+        ("t", "never call"),
     ],
 )
 def test_a_wrong_call_is_named(right, named):

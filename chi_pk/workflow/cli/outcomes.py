@@ -72,7 +72,9 @@ class Fitted:
             "message": self._message(),
             "n_subjects": len(fit._binding.ids),
             **{name: getattr(fit, name) for name in names},
-            "uncertainty": self.uncertainty if "se" in self.estimates else "none",
+            "uncertainty": fit._uncertainty_source(self.uncertainty)
+            if "se" in self.estimates
+            else "none",
             "parameters": self.estimates.to_dict("index"),
             "estimates": fit.estimates.to_dict(),
             "typical_values": fit.typical_values.to_dict(),

@@ -156,6 +156,14 @@ class Estimates:
         """
         return self._precision.table(method, level, whole_number(n, "n", 20), seed)
 
+    def _uncertainty_source(self, method: str) -> str:
+        """What ``infer(method)`` really uses for this kind of fit."""
+        if self.method == "two_stage":
+            return "jackknife"
+        if self._model.weights:
+            return "expected information"
+        return "Hessian" if method == "sandwich" and self._model.prior else method
+
     def covariance(self, method: str = "sandwich") -> "pd.DataFrame":
         """The covariance of the estimates that ``infer`` lists."""
         return self._precision.covariance(method)

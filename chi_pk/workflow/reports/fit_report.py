@@ -127,13 +127,10 @@ def _estimates(fit: "Fit") -> Section:
             "Standard errors are shown for a converged fit with up to 60 parameters and "
             "Gaussian-family random effects. Fit.infer gives them for others."
         )
-    elif fit.method == "two_stage":
-        notes.append("Standard errors are from the jackknife over subjects.")
-    elif fit._model.weights:
-        notes.append("Standard errors are from the expected information.")
     else:
-        source = "the Hessian" if fit._model.prior else "the sandwich estimator"
-        notes.append(f"Standard errors are from {source}.")
+        notes.append(
+            f"Standard errors are from the {fit._uncertainty_source('sandwich')} estimator."
+        )
     if any(role.shifted for role in quantities.roles):
         notes.append("A typical value with covariate effects is that at covariates of 0.")
     if error := fit._estimate.monte_carlo_error:
