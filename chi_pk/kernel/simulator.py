@@ -21,8 +21,8 @@ DEFAULT_REL_TOL = 4e-9  # for each step, which keeps results within 1e-6
 # The exact stepper's matrices hold states² × (1 + sensitivities) entries. Beyond this many,
 # "auto" integrates instead.
 _LARGEST_EXACT = 100_000
-# With at most this many states and sensitivities, a kernel for a whole gradient is compiled for
-# that count alone, which saves a quarter of its time.
+# With at most this many states and sensitivities, a kernel is compiled for the count of free
+# parameters alone, which saves a quarter of its time.
 _LARGEST_UNROLLED = 8
 _MOST_FORWARD = 8  # parameters; beyond this many, reverse mode is cheaper
 
@@ -127,6 +127,8 @@ class KernelSimulator:
         results, endings = self._run(
             self._routes.get(wrt) or self._route(wrt), parameters, subjects
         )
+        if len(results) > 1 + len(wrt):
+            results = results[[0, *(1 + column for column in wrt)]]
         return results, None if endings is None else self._error(endings, len(parameters), subjects)
 
     def pull_back(self, parameters: Array, seeds: Array, subjects: Indices | None = None) -> Array:
@@ -231,14 +233,16 @@ class KernelSimulator:
             self.prefers_reverse and not wrt and (stepper == "explicit" or not system.n_states)
         )
         indices = self._free[list(wrt or ())]
-        is_tiny = 0 < system.n_states * (1 + len(indices)) <= _LARGEST_UNROLLED
+        is_tiny = bool(wrt) and 0 < system.n_states * (1 + len(self._free)) <= _LARGEST_UNROLLED
+        if is_tiny:  # It gives all sensitivities, so that one compilation serves any choice.
+            indices = self._free
         variant = Variant(
             self._outputs,
             stepper,
             bool(wrt),
             self._has_steady_state,
             reverse,
-            len(indices) if is_tiny and len(indices) == len(self._free) else 0,
+            len(indices) if is_tiny else 0,
             self._settings.lanes,
         )
         route = _Route(variant, kernel(system, variant), indices, indices.ctypes.data, Pace())

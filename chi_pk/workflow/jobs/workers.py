@@ -122,11 +122,15 @@ class LocalWorkers:
             if k not in self._executors:
                 # A worker whose parent was killed leaves after the timeout.
                 self._executors[k] = loky.ProcessPoolExecutor(
-                    1, timeout=20, initializer=_prepare, env={"OPENBLAS_NUM_THREADS": "1"}
+                    1,
+                    timeout=20,
+                    initializer=_prepare,
+                    initargs=(self._payload,),
+                    env={"OPENBLAS_NUM_THREADS": "1"},
                 )
             executor = self._executors[k]
         try:
-            return executor.submit(_serve, self._payload, chi_pk.__version__, jobs, share).result()
+            return executor.submit(_serve_here, chi_pk.__version__, jobs, share).result()
         except BrokenExecutor:
             with self._lock:
                 del self._executors[k]
@@ -239,17 +243,23 @@ def _serve(payload: bytes, version: str, jobs: list[Any], n_threads: int) -> lis
             return [_attempt(work, job) for job in jobs]
 
 
+def _serve_here(version: str, jobs: list[Any], n_threads: int) -> list[Any]:
+    return _serve(_received[0], version, jobs, n_threads)
+
+
 def _serve_cluster(job: bytes, payload: bytes, version: str) -> Any:
     from distributed import get_worker
 
     return _serve(payload, version, [pickle.loads(job)], get_worker().state.nthreads)[0]
 
 
+_received: list[bytes] = []
 _loaded = lru_cache(maxsize=1)(pickle.loads)
 
 
-def _prepare() -> None:
-    """Ctrl-C and the progress bars are the parent's."""
+def _prepare(payload: bytes) -> None:
+    """A local worker gets the work once. Ctrl-C and the progress bars are the parent's."""
+    _received.append(payload)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
