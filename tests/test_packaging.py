@@ -32,3 +32,11 @@ def test_a_simulation_imports_no_heavy_library():
         "print(*{'pandas', 'scipy', 'pints', 'xarray', 'plotly', 'libsbml'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", script], text=True).strip()
+
+
+def test_the_library_is_found_from_a_clone_that_is_not_installed():
+    script = (
+        "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'ditable' not in repr(f)];"
+        "import chi_pk; print(len(chi_pk.library.DataLibrary().theophylline()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).strip() == b"144"
