@@ -12,6 +12,7 @@ from chi_pk.analysis.draws import PosteriorDraws
 from chi_pk.analysis.long_format import sample_table, with_doses
 from chi_pk.analysis.predictive import PopulationPredictiveModel, PredictiveModel
 from chi_pk.arrays import Array, Seed
+from chi_pk.data.protocol import BOLUS_DURATION
 from chi_pk.densities.grid import checked_count, checked_times
 from chi_pk.models.batch_prior import BatchPrior
 
@@ -56,7 +57,7 @@ class AveragedPredictiveModel:
         self,
         dose: Any,
         start: float = 0,
-        duration: float = 0.01,
+        duration: float = BOLUS_DURATION,
         period: float | None = None,
         num: int | None = None,
     ) -> None:
@@ -203,7 +204,7 @@ class PAMPredictiveModel(AveragedPredictiveModel):
         self,
         dose: Any,
         start: float = 0,
-        duration: float = 0.01,
+        duration: float = BOLUS_DURATION,
         period: float | None = None,
         num: int | None = None,
     ) -> None:

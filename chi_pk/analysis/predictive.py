@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from chi_pk.analysis.long_format import dose_table, sample_table, with_doses
 from chi_pk.arrays import Array, Seed
+from chi_pk.data.protocol import BOLUS_DURATION
 from chi_pk.data.schedule import Schedule
 from chi_pk.densities.grid import checked_count, checked_times, grid_schedule, sample_covariates
 from chi_pk.densities.submodels import Submodels
@@ -100,7 +101,7 @@ class PredictiveModel:
         self,
         dose: Any,
         start: float = 0,
-        duration: float = 0.01,
+        duration: float = BOLUS_DURATION,
         period: float | None = None,
         num: int | None = None,
     ) -> None:
@@ -265,7 +266,7 @@ class PopulationPredictiveModel(PredictiveModel):
         self,
         dose: Any,
         start: float = 0,
-        duration: float = 0.01,
+        duration: float = BOLUS_DURATION,
         period: float | None = None,
         num: int | None = None,
     ) -> None:

@@ -80,12 +80,13 @@ class KernelSimulator:
             and not (all_outputs or self._has_steady_state or description.events)
             and settings.solver != "stiff"
         )
+        self._sample_starts = np.ascontiguousarray(schedule.sample_starts, np.int64)
         self._arrays: list[np.ndarray] = [  # kept, since the job points into them
             np.ascontiguousarray(array, dtype)
             for array, dtype in (
                 (schedule.starts, np.int64),
                 (schedule.dose_starts, np.int64),
-                (schedule.sample_starts, np.int64),
+                (self._sample_starts, np.int64),
                 (schedule.outputs, np.int64),
                 (schedule.time, np.float64),
                 (schedule.evid, np.int8),
@@ -96,7 +97,7 @@ class KernelSimulator:
             )
         ]
         addresses = [array.ctypes.data for array in self._arrays]
-        self._offsets_address = addresses[2]
+        self._offsets_address = self._sample_starts.ctypes.data
         self._n_subjects, self._n_samples = schedule.n_subjects, schedule.n_samples
         self._job = pack_job(
             *addresses,
@@ -133,13 +134,15 @@ class KernelSimulator:
 
     def pull_back(self, parameters: Array, seeds: Array, subjects: Indices | None = None) -> Array:
         chosen = np.arange(self._n_subjects)[slice(None) if subjects is None else subjects]
-        counts, everything = np.diff(self._arrays[2])[chosen], tuple(range(len(self._free)))
+        counts, everything = np.diff(self._sample_starts)[chosen], tuple(range(len(self._free)))
         seeds = np.ascontiguousarray(seeds, np.float64)
         if seeds.shape != (len(parameters), counts.sum()) or self._n_kept > 1:
             raise ValueError(f"Seeds of shape {seeds.shape} do not match the samples.")
         if not self.prefers_reverse:
             return contracted(self(parameters, everything, subjects), seeds, counts)
-        gradients = np.empty((len(parameters), len(chosen), len(self._arrays[-1])))
+        gradients = np.empty(
+            (len(parameters), len(chosen), len(self._system.description.parameters))
+        )
         route = self._routes.get(None) or self._route(None)
         _, endings = self._run(
             route, parameters, subjects, seeds.ctypes.data, gradients.ctypes.data
@@ -169,7 +172,7 @@ class KernelSimulator:
             expected, n_samples, chosen = self._n_subjects, self._n_samples, 0
             offsets_address = self._offsets_address
         else:
-            starts = self._arrays[2]
+            starts = self._sample_starts
             subjects = np.arange(self._n_subjects, dtype=np.int64)[subjects]  # checks the range
             offsets = starts_of(starts[subjects + 1] - starts[subjects])
             expected, n_samples, chosen = len(subjects), int(offsets[-1]), subjects.ctypes.data

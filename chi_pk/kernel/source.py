@@ -50,7 +50,6 @@ class _Source:
             "FIXED_DIRECTIONS": variant.n_directions,
             "REVERSE": variant.reverse,
             "READS_TIME": system.reads_time,
-            "HAS_ROOTS": False,
             "STEADY_STATE": variant.steady_state,
             "WANTED_LANES": variant.lanes,
             **{name.upper(): name == variant.stepper for name in STEPPERS},

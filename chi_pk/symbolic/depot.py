@@ -5,7 +5,7 @@ from dataclasses import replace
 import myokit
 
 from chi_pk.symbolic.description import Description, Parameter, State
-from chi_pk.symbolic.naming import start_key, unused_name
+from chi_pk.symbolic.naming import in_order, start_key, unused_name
 
 
 def with_depot(description: Description, target: str, sort: bool) -> tuple[Description, str]:
@@ -30,8 +30,5 @@ def with_depot(description: Description, target: str, sort: bool) -> tuple[Descr
     }
     parameters = {**description.parameters, start: Parameter(depot, 0), rate: Parameter(rate, 1)}
     if sort:
-        order = sorted(
-            parameters, key=lambda key: (parameters[key].label == key, parameters[key].label)
-        )
-        parameters = {key: parameters[key] for key in order}
+        parameters = in_order(parameters)
     return replace(description, states=states, parameters=parameters), depot

@@ -120,11 +120,12 @@ def read_equations(
     _check_covariates(covariates, used)
     defined = {"t", *derived, *states, *covariates}
     _check_look_alikes([*used, *derived, *states])
-    parameters = {name: Parameter(name) for name in used if name not in defined and name[-1] != ")"}
-    for name, network in networks:
+    parameters = {name: Parameter(name) for name in used if name not in defined}
+    for index, (name, network) in enumerate(networks):
         if name in defined or name in used or name in _FUNCTIONS:
             raise ValueError(f"{name} is a network, so it can only be called, as {name}(...).")
-        if f"{name}()" not in used:
+        calls = (call for formula in formulas.values() for call in formula.walk(NetworkOutput))
+        if not any(call[0].eval() == index for call in calls):
             raise ValueError(f"The equations never call the network {name}.")
         weights = network.draw_weights(np.random.default_rng(network.seed)).tolist()
         keys = network.weight_names(name)
@@ -213,9 +214,9 @@ def _expression(
         case ast.Subscript(ast.Call(ast.Name(name), arguments), ast.Constant(float(i))) if (
             name in nets
         ):
-            return _network_output(nets, used, name, list(map(number, arguments)), i)
+            return _network_output(nets, name, list(map(number, arguments)), i)
         case ast.Call(ast.Name(name), arguments) if name in nets:
-            return _network_output(nets, used, name, list(map(number, arguments)), None)
+            return _network_output(nets, name, list(map(number, arguments)), None)
         case ast.Subscript(ast.Call(ast.Name(name))) if name not in nets:
             raise ValueError(f"{name} is not among the networks")
         case ast.Subscript() | ast.List():
@@ -242,13 +243,8 @@ def _call(
 
 
 def _network_output(
-    nets: Mapping[str, MLP],
-    used: dict[str, None],
-    name: str,
-    inputs: list[Expression],
-    output: float | None,
+    nets: Mapping[str, MLP], name: str, inputs: list[Expression], output: float | None
 ) -> Expression:
-    used.setdefault(f"{name}()")
     n_inputs, *_, n_outputs = nets[name].sizes
     if len(inputs) != n_inputs:
         raise ValueError(f"{name} takes {n_inputs} inputs, not {len(inputs)}")

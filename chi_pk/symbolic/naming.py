@@ -14,14 +14,19 @@ def start_key(state: str) -> str:
     return f"init({state})"
 
 
+def in_order(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    """The states' start values, which are not labelled by key, then the constants; each sorted."""
+    return dict(sorted(parameters.items(), key=lambda kv: (kv[1].label == kv[0], kv[1].label)))
+
+
 def ordered_parameters(
     starts: Mapping[str, float], constants: Mapping[str, float]
 ) -> dict[str, Parameter]:
-    """The states' start values, labelled as the states and sorted; then the constants, sorted."""
-    return {
-        **{start_key(state): Parameter(state, starts[state]) for state in sorted(starts)},
-        **{key: Parameter(key, constants[key]) for key in sorted(constants)},
-    }
+    """The states' start values, labelled as the states, and the constants, ``in_order``."""
+    return in_order(
+        {start_key(state): Parameter(state, value) for state, value in starts.items()}
+        | {key: Parameter(key, value) for key, value in constants.items()}
+    )
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
