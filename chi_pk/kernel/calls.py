@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
+from typing import Any
 
 from chi_pk.kernel.cache import load_library
 from chi_pk.kernel.interrupts import Poll, watch
@@ -54,13 +55,19 @@ CAUSES = {
 
 
 @lru_cache(maxsize=1024)
-def kernel(system: System, variant: Variant) -> Callable[[bytes, bytes, int, int], int]:
-    """``run(job, call, first_row, end_row)``, which releases the GIL and counts failed rows."""
+def entry_point(system: System, variant: Variant) -> Any:
+    """The ``run`` of ``templates/run.h``, compiled."""
     with _writing:
         source = kernel_source(system, variant)
     run = load_library(source).run
     run.argtypes = [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, Poll]
     run.restype = ctypes.c_int64
+    return run
+
+
+def kernel(system: System, variant: Variant) -> Callable[[bytes, bytes, int, int], int]:
+    """``run(job, call, first_row, end_row)``, which releases the GIL and counts failed rows."""
+    run = entry_point(system, variant)
 
     def interruptible(job: bytes, call: bytes, first: int, end: int) -> int:
         n_failed = run(job, call, first, end, watch.poll)

@@ -11,7 +11,7 @@ from chi_pk.data.protocol import BOLUS_DURATION
 from chi_pk.data.schedule import DOSE_FIELDS, MODELLED_DURATION, TIME_AFTER_DOSE, Schedule
 from chi_pk.data.turning import turned_states
 from chi_pk.exceptions import DosingError, SimulationError
-from chi_pk.kernel.calls import CAUSES, Fate, kernel, pack_call, pack_job
+from chi_pk.kernel.calls import CAUSES, Fate, entry_point, kernel, pack_call, pack_job
 from chi_pk.kernel.solution import Solution, contracted
 from chi_pk.kernel.source import Variant
 from chi_pk.kernel.threads import Pace
@@ -46,6 +46,15 @@ class _Route(NamedTuple):
     wrt: Indices  # among all parameters
     wrt_address: int
     pace: Pace
+
+
+class Entry(NamedTuple):
+    """What other compiled code needs to call ``run``. It holds while the simulator lives."""
+
+    run: Any
+    job: bytes
+    wrt: Indices  # for ``struct call``: among all parameters, and maybe more than were asked for
+    layers: list[int]  # of the results, for each sensitivity that was asked for
 
 
 class KernelSimulator:
@@ -138,6 +147,12 @@ class KernelSimulator:
         if len(results) > 1 + len(wrt):
             results = results[[0, *(1 + column for column in wrt)]]
         return results, None if endings is None else self._error(endings, len(parameters), subjects)
+
+    def entry(self, wrt: tuple[int, ...] = ()) -> Entry:
+        """The kernel that is tried first. Rows that it hands over must come back to ``solve``."""
+        route = self._routes.get(wrt) or self._route(wrt)
+        layers = [1 + route.wrt.tolist().index(self._free[column]) for column in wrt]
+        return Entry(entry_point(self._system, route.variant), self._job, route.wrt, layers)
 
     def pull_back(self, parameters: Array, seeds: Array, subjects: Indices | None = None) -> Array:
         chosen = np.arange(self._n_subjects)[slice(None) if subjects is None else subjects]

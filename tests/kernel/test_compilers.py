@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from kernel_helpers import SOLVERS, build, dose, samples, simulator_of, table
 
-from chi_pk.kernel.calls import kernel
+from chi_pk.kernel.calls import entry_point
 
 EQUATIONS = "dot(x) = -k * x {}\nlag(x) = k\ny = tanh(x)^k"
 
@@ -31,8 +31,8 @@ def test_ziglang_agrees_with_the_system_compiler(solver, monkeypatch):
     pytest.importorskip("ziglang")
     expected = solved(solver)
     monkeypatch.setenv("CC", f"'{sys.executable}' -m ziglang cc")
-    kernel.cache_clear()
+    entry_point.cache_clear()
     try:
         np.testing.assert_allclose(solved(solver), expected, rtol=1e-6)
     finally:
-        kernel.cache_clear()
+        entry_point.cache_clear()
