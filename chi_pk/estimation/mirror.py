@@ -12,7 +12,7 @@ import numpy as np
 
 from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.data.schedule import Schedule
-from chi_pk.estimation.starts.rough_fit import predictions
+from chi_pk.estimation.starts.pooled_least_squares import predictions
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.subjects import SubjectLikelihoods
 from chi_pk.model.dependence import needs_solver

@@ -6,7 +6,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.estimation.result import Estimate
-from chi_pk.estimation.starts.rough_fit import predictions
+from chi_pk.estimation.starts.pooled_least_squares import predictions
 from chi_pk.likelihood.likelihood import Bounds, Likelihood
 from chi_pk.likelihood.positivity import kept_positive
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from chi_pk.estimation.result import Estimate
-from chi_pk.estimation.starts.rough_fit import predictions
+from chi_pk.estimation.starts.pooled_least_squares import predictions
 from chi_pk.likelihood.likelihood import Likelihood
 
 SHRINKING = 1e-3  # Each observation that is met exactly then gains ln 1000 in log-likelihood.

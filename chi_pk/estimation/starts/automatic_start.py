@@ -8,7 +8,7 @@ from chi_pk.arrays import Array, Indices
 from chi_pk.estimation.methods import FOCEI
 from chi_pk.estimation.starts.initial_estimates import default_values
 from chi_pk.estimation.starts.magnitudes import RELATIVE, magnitudes
-from chi_pk.estimation.starts.rough_fit import RoughFit, predictions
+from chi_pk.estimation.starts.pooled_least_squares import PooledLeastSquares, predictions
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.quantities import CENTRES, SPREADS
 from chi_pk.model.links import Link
@@ -140,7 +140,7 @@ class _TypicalValues:
         is_joined = np.isin(names, [name for own in channels for name in own.parameters])
         best = [np.empty(0)]
         if len(dims := np.flatnonzero(wanted & (is_mechanistic | is_joined))):
-            fit = RoughFit(
+            fit = PooledLeastSquares(
                 self._subjects, lambda x: self._candidates(x, dims), dims, lower[dims], upper[dims]
             )
             best = fit.best(guesses[dims], sizes[dims])

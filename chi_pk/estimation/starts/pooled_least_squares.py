@@ -1,4 +1,4 @@
-"""Typical values from the data alone: a search over many decades, then rough pooled fits."""
+"""Typical values from the data alone: a search over many decades, then pooled least squares."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ _RUNAWAY = 1e15  # times the largest observation
 _STEP = 1e-4
 
 
-class RoughFit:
+class PooledLeastSquares:
     """A pooled fit of some values that needs no error sizes.
 
     Continuous outputs are fitted by least squares on the scale asinh(y / c), which is logarithmic
