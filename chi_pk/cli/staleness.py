@@ -29,7 +29,11 @@ def current(outcome: Outcome, run_file: Path, saved: Path) -> Outcome:
         return Sampled(outcome.posterior, file.problem)
     fit = outcome.fit
     likelihood = Likelihood(fit.likelihood.model, file.problem.likelihood().study)
-    return Fitted(fit.refitted(Task.of(likelihood, fit.task.settings), fit.estimate))
+    return Fitted(
+        fit.refitted(Task.of(likelihood, fit.task.settings), fit.estimate).with_units(
+            file.problem.units
+        )
+    )
 
 
 def _change(outcome: Outcome, file: RunFile, copy: Path) -> str | None:

@@ -166,6 +166,23 @@ class ProblemDefinition:
         model = fixed_by_any_name(self._model, name_value_dict)
         self._model = model.changed(priors=()) if model.from_components else model
 
+    @property
+    def units(self) -> dict[str, str]:
+        """By name: those of ``set_units``, or else those that the model's text or file states."""
+        from chi_pk.results.units import units_of
+
+        return units_of(self._model)
+
+    def set_units(self, units: Mapping[str, str | None]) -> None:
+        """Label parameters, outputs, variables, covariates, ``"TIME"`` and the doses, ``"AMT"``.
+
+        Tables and figures show the units, and saved results keep them. Nothing is converted.
+        ``None`` removes one.
+        """
+        from chi_pk.results.units import with_units
+
+        self._model = with_units(self._model, units)
+
     def set_log_prior(self, log_prior: "pints.LogPrior | Mapping[Any, pints.LogPrior]") -> None:
         """Set one prior over ``get_parameter_names()``, or a dictionary of priors by name.
 

@@ -162,14 +162,14 @@ class Fit(Result):
     ) -> None:
         """Write one HTML page, which needs no network, with the estimates and all figures.
 
-        :param units: By output or ``"TIME"``, if not those that the model states.
+        :param units: As in ``problem.set_units``, if not those of the fit.
         :param vpc: ``False`` for none, or a result of ``vpc`` in place of the default one.
         :param sections: Your own ``plots.Section`` objects, which follow the estimates.
         :param seed: For the page's own simulations.
         """
         from chi_pk.reports.fit_report import fit_report
 
-        fit_report(self, path, title, units, vpc, sections, seed)
+        fit_report(self.with_units(units), path, title, units, vpc, sections, seed)
 
     def save(self, path: str | os.PathLike[str], *, keep: str | Iterable[str] | bool = ()) -> None:
         """Write the fit, with its model and data, to a netCDF file that ``chi_pk.load`` reads.

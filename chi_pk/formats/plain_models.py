@@ -40,7 +40,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "model": (
         Specification,
         _fields("dynamics observations parameters terms mixture priors inputs observed")
-        | _fields("from_components"),
+        | _fields("from_components units"),
     ),
     "equations": (
         Equations,

@@ -33,6 +33,7 @@ class Specification(Frozen):
     # Whether components built it. Results then show the individual-level parameters themselves,
     # and a population model can be set on them.
     from_components: bool = False
+    units: Mapping[str, str] = field(default_factory=dict)  # those that were set, by name
 
     def __hash__(self) -> int:
         return hash((self.parameters, self.dynamics.description))

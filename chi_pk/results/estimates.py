@@ -1,7 +1,7 @@
 """The numbers of a fit: its likelihood, its estimates and their precision."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from chi_pk.arrays import Seed, whole_number
 from chi_pk.estimation.result import Estimate
 from chi_pk.estimation.task import Task
+from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model import edits
 from chi_pk.model.model import Model
 
@@ -45,6 +46,24 @@ class Estimates:
         quantities = self.likelihood.quantities
         values = zip(quantities.declared, quantities.as_declared(self.theta), strict=True)
         return edits.with_values(self.likelihood.model, dict(values))
+
+    @property
+    def units(self) -> dict[str, str]:
+        """By name, as ``problem.units``."""
+        from chi_pk.results.units import units_of
+
+        return units_of(self.likelihood.model)
+
+    def with_units(self, units: Mapping[str, str | None] | None) -> Self:
+        """The same fit with these units, which are as in ``problem.set_units``."""
+        from chi_pk.results.units import with_units
+
+        if not units:
+            return self
+        likelihood = Likelihood(with_units(self.likelihood.model, units), self.likelihood.study)
+        other = self.refitted(Task.of(likelihood, self.task.settings), self.estimate)
+        other.precision = self.precision  # It is dear, and knows no units.
+        return other
 
     @property
     def converged(self) -> bool:
@@ -146,6 +165,21 @@ class Estimates:
     def shrinkage(self) -> "pd.Series":
         """In per cent: 1 − SD(η) / ω, over the subjects that have observations."""
         return self.individuals.shrinkage()
+
+    @property
+    def epsilon_shrinkage(self) -> "pd.Series":
+        """By output, in per cent: 1 − SD(IWRES). Censored and discrete values have no IWRES."""
+        from chi_pk.results.tables import Observed
+
+        return Observed(self.individuals).shrinkage()
+
+    @property
+    def eta_bar(self) -> "pd.DataFrame":
+        """The ``mean`` of each of ``etas``, its ``se``, and the two-sided ``p`` of a t-test for 0.
+
+        Only the subjects that have observations count.
+        """
+        return self.individuals.eta_bar()
 
     @property
     def iterations(self) -> "pd.DataFrame":

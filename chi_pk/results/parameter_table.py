@@ -11,7 +11,6 @@ import pandas as pd
 
 from chi_pk.arrays import Seed
 from chi_pk.diagnostics.intervals import check_level
-from chi_pk.library.notation import unit_of
 from chi_pk.likelihood.quantities import CENTRES, SPREADS
 from chi_pk.model.model import Model
 from chi_pk.results.estimates import Estimates
@@ -29,6 +28,7 @@ def parameter_table(fit: Estimates, errors: pd.DataFrame | None) -> pd.DataFrame
     values, sources = quantities.of_sources(fit.theta), quantities.with_fixed(fit.theta)
     shrinkage, weights, exponents = fit.shrinkage, weight_names(model), _exponents(model)
     rows: dict[str, dict[str, Any]] = {}
+    units = fit.units
     for index in [*quantities.order, *range(n, len(values))]:
         role, label = quantities.roles[index], quantities.source_labels[index]
         is_omega, dim = role.kind in (*SPREADS, "correlation"), role.dims[0]
@@ -43,10 +43,10 @@ def parameter_table(fit: Estimates, errors: pd.DataFrame | None) -> pd.DataFrame
             if quantities.scale_of(dim) == "log" or quantities.effect_name(dim) in exponents:
                 row["cv"] = _cv(values[index])
         elif role.kind in CENTRES or not model.from_components:
-            row["unit"] = _unit(model, label)
+            row["unit"] = units.get(label, "")
     for name, own in model.shared.items():
         if own.fixed and name not in weights:
-            rows[name] = {"estimate": own.value, "unit": _unit(model, name), "fixed": True}
+            rows[name] = {"estimate": own.value, "unit": units.get(name, ""), "fixed": True}
 
     columns = ["estimate", "unit", *ERRORS, *VARIABILITY, "fixed"]
     table = pd.DataFrame(list(rows.values()), list(rows), columns).rename_axis("parameter")
@@ -101,14 +101,6 @@ def _of_replicates(fit: Estimates, replicates: pd.DataFrame, level: float) -> pd
 def _cv(variance: Any) -> Any:
     """In per cent, of a log-normal variable with this variance of its logarithm."""
     return 100 * np.sqrt(np.expm1(variance))
-
-
-def _unit(model: Model, name: str) -> str:
-    """The one that a text states, or else that of the model's file."""
-    if (own := model.by_name.get(name)) is not None and own.unit:
-        return own.unit
-    description = model.dynamics.description
-    return unit_of(model.dynamics.keys.get(name, ""), description) if description else ""
 
 
 def _exponents(model: Model) -> set[str]:

@@ -13,13 +13,12 @@ from chi_pk.components.builder import covariate_names
 from chi_pk.data.cells import EVENT_COLUMNS, key_of
 from chi_pk.data.missing_codes import likely_codes
 from chi_pk.data.subjects import id_text
-from chi_pk.library.notation import short, unit_of
+from chi_pk.library.notation import short
 from chi_pk.likelihood.likelihood import Likelihood
-from chi_pk.names import suggestion
 from chi_pk.plots import subject_figure
 from chi_pk.plots.style import Figure, escape
 from chi_pk.prediction.grids import Periods
-from chi_pk.symbolic.expressions import TIME
+from chi_pk.results.units import units_of, with_units
 
 GRID = 150  # times on a subject's curve
 USUAL_SUBJECTS = 16
@@ -30,27 +29,24 @@ MAX_LEVELS = 8  # of a covariate that is text
 class StudyTables:
     """In every table, ``DVID`` is an output's title: its name, with its unit if that is known.
 
-    :param units: By output or ``"TIME"``. They replace those that the model states.
+    :param units: They replace the problem's.
+
+    Attributes:
+        units: By the name of any parameter, variable, output or covariate, ``TIME`` or ``AMT``.
     """
 
     def __init__(self, likelihood: Likelihood, units: Mapping[str, str] | None = None):
         self.likelihood, self.outputs = likelihood, likelihood.submodels.outputs
-        dynamics, known = likelihood.submodels.dynamics, ["TIME", *self.outputs]
-        for name in set(units or ()) - set(known):
-            hint = suggestion(name, known)
-            raise ValueError(f"There is a unit for {name!r}, which is none of {known}.{hint}")
-        stated = {}
-        if dynamics.description is not None:
-            keys = zip(known, [TIME, *dynamics.output_keys], strict=False)
-            stated = {name: unit_of(key, dynamics.description) for name, key in keys}
-        suffixes = {
-            name: f" ({unit})" for name, unit in {**stated, **(units or {})}.items() if unit
-        }
-        self.time_title = "Time" + suffixes.get("TIME", "")
-        self.titles = [short(name) + suffixes.get(name, "") for name in self.outputs]
+        self.units = units_of(with_units(likelihood.model, units))
+        self.time_title = self.with_unit("TIME", "Time")
+        self.titles = [self.with_unit(name) for name in self.outputs]
         laws = [own.distribution for own in likelihood.submodels.measurements]
         self.kinds = [law.kind for law in laws]
         self.comparable = [t for t, law in zip(self.titles, laws, strict=True) if law.on_scale]
+
+    def with_unit(self, name: str, title: str | None = None) -> str:
+        """A name, or a title for it, followed by its unit if that is known."""
+        return (title or short(name)) + (f" ({self.units[name]})" if name in self.units else "")
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -207,7 +203,8 @@ class StudyTables:
         amounts = self.frame.loc[evid.isin([1, 4]), "AMT"] if "AMT" in self.frame else []
         parts = [f"Subjects: {len(self.likelihood.ids):,}", f"Observations: {n_used:,}"]
         if len(amounts):
-            parts.append(f"Dose records: {len(amounts):,}, with amounts of {_span(amounts)}")
+            span = f"{_span(amounts)} {self.units.get('AMT', '')}".rstrip()
+            parts.append(f"Dose records: {len(amounts):,}, with amounts of {span}")
         if n_unused := np.count_nonzero(evid == 0) - n_used:
             parts.append(f"Samples left out, for a missing DV or MDV 1: {n_unused:,}")
         return ". ".join(parts) + "."

@@ -128,6 +128,15 @@ class Individuals:
         standard = self._frame(self.effects / sds, quantities.varying)
         return (100 * (1 - standard[self.likelihood.subjects.counts > 0].std())).rename("shrinkage")
 
+    @np.errstate(all="ignore")
+    def eta_bar(self) -> pd.DataFrame:
+        from scipy import special
+
+        etas = self.etas()[self.likelihood.subjects.counts > 0]
+        mean, se = etas.mean(), etas.sem()
+        p = 2 * special.stdtr(len(etas) - 1, -np.abs(mean / se))
+        return pd.DataFrame({"mean": mean, "se": se, "p": p}, dtype=float).rename_axis("effect")
+
     def predictions(self) -> pd.DataFrame:
         population, individual = self.likelihood.trial.predict(np.stack([self.typical, self.psi]))
         return sample_frame(self.likelihood, PRED=population, IPRED=individual)

@@ -73,6 +73,13 @@ class Observed(Rows):
         found = residuals(self.likelihood, own.theta, own.psi, self.predictions[0])
         return {name.upper(): values for name, values in found._asdict().items()}
 
+    def shrinkage(self) -> pd.Series:
+        """The result of ``Fit.epsilon_shrinkage``."""
+        names = self.likelihood.submodels.outputs
+        sds = pd.Series(self.differences["IWRES"]).groupby(self.trial.schedule.outputs).std()
+        shrinkage = 100 * (1 - sds.reindex(range(len(names))).to_numpy())
+        return pd.Series(shrinkage, pd.Index(names, name="output"), name="shrinkage")
+
     def npde(self, n: int, rng: np.random.Generator) -> Array:
         """From ``n`` simulations."""
         # On matrices this small, BLAS's threads cost tenfold when the cores are busy.

@@ -29,6 +29,7 @@ _SECTIONS = {
     "occasions": Table,
     "fixed": dict[str, float],
     "priors": dict[str, str],
+    "units": dict[str, str],
     "fit": Table,
     "sample": Table,
     "vpc": bool | Table,
@@ -139,8 +140,7 @@ class RunFile:
         if isinstance(table, bool):
             return {"seed": SEED} if table and not is_sampled else None
         kinds = dict.fromkeys(("n", "bins", "seed"), int) if is_sampled else _VPC
-        units = None if is_sampled else self.report_arguments().get("units")
-        return {"seed": SEED} | table.read(**kinds) | ({"units": units} if units else {})
+        return {"seed": SEED} | table.read(**kinds)
 
     def search_arguments(self) -> dict[str, Any]:
         """Those of ``Fit.search_covariates``."""
@@ -156,10 +156,7 @@ class RunFile:
 
     def check_outputs(self) -> None:
         """Find mistakes in what follows the run before it starts."""
-        settings, units = self.vpc_arguments() or {}, self.report_arguments().get("units", {})
-        likelihood = self.problem.likelihood()
-        with self.top.blamed("report"):
-            known_names(units, ["TIME", *likelihood.submodels.outputs], "output")
+        settings, likelihood = self.vpc_arguments() or {}, self.problem.likelihood()
         self.search_arguments()
         named = [settings.get("x", "TIME"), *settings.get("stratify", [])]
         with self.top.blamed("vpc"):
@@ -191,6 +188,10 @@ class RunFile:
         if data.truth is not None:
             data = data.generated(self._problem(model, data))
         problem = self._problem(model, data)
+        with self.top.blamed("units"):
+            problem.set_units(self.sections.get("units", {}))
+        with self.top.blamed("report"):
+            problem.set_units(self.report_arguments().get("units", {}))
         if "priors" in self.sections:
             from chi_pk.run_files.priors import set_priors
 
