@@ -16,6 +16,7 @@ from chi_pk.symbolic.switches import surfaces
 from chi_pk.symbolic.system import System
 
 STEPPERS = ("linear", "explicit", "stiff")
+_MOST_MODES = 12
 
 
 class Variant(NamedTuple):
@@ -78,6 +79,7 @@ class _Source:
         self.differentiable("outputs", self.outputs)
         self.differentiable("derivatives", self.derivatives)
         self.table("IS_READ", system.parameters_read(self.variant.outputs))
+        self.table("CARE", system.care(self.outputs))
         self.table("GATED_STATE", system.gated)
         self.table("CLOCKED_STATE", system.clocks)
         if system.rest.states:
@@ -90,7 +92,6 @@ class _Source:
             self.sizes["AUTONOMOUS"] = system.is_autonomous
             singular = (self.graph.depends[node] & SINGULAR for node in system.derivatives)
             self.sizes["HAS_ROOTS"] = any(singular)
-            self.table("CARE", system.care(self.outputs))
             self.pulses()
         if self.variant.stepper == "stiff":
             self.sparse_jacobian()
@@ -146,7 +147,7 @@ class _Source:
         self.function("rest_jacobian", entries.values())
 
     def linear_system(self) -> None:
-        """A x, b and the 1-norm of A, where dx/dt = A x + b."""
+        """A, A x, b and the 1-norm of A, where dx/dt = A x + b."""
         graph, n = self.graph, self.system.n_states
         rows: list[list[Node]] = [[] for _ in range(n)]
         columns: list[list[Node]] = [[] for _ in range(n)]
@@ -162,6 +163,14 @@ class _Source:
         self.function("matrix_times", map(graph.total, rows))
         self.function("matrix_norm", [norm], slopes=False)
         self.function("forcing", forcing)
+        entries = self.system.jacobian
+        # A transit chain has one rate many times over, and so no modes.
+        repeats = (
+            (j, i) not in entries and entries.get((i, i)) == entries.get((j, j)) for i, j in entries
+        )
+        self.sizes["HAS_MODES"] = 0 < n <= _MOST_MODES and not any(repeats)
+        if self.sizes["HAS_MODES"]:
+            self.function("matrix", (entries.get((i, j), ZERO) for j in range(n) for i in range(n)))
 
     def sparse_jacobian(self) -> None:
         """The Jacobian by rows in elimination order, with room for the fill-in."""

@@ -121,6 +121,8 @@ class Graph:
                 return ZERO
             case "mul" | "guarded_mul" if ONE in (a, b):
                 return b if a == ONE else a
+            case "mul" if self.kinds[b] == "number" and self.payloads[b] == -1:
+                return self.apply("neg", a)
             case "div" if b == ONE:
                 return a
             case "div" if self.depends[a] & STATE and not self.depends[b] & CHANGING:

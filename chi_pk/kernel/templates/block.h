@@ -39,8 +39,10 @@ struct block {
   vec least; /* the smallest dose or start value so far that is not 0 */
   vec *x, *scratch, *results, *parameter_sizes;
 #if LINEAR
-  vec quantum, *levels[MAX_LEVELS], *forcing, *deficit, *work;
-  int n_levels; /* that are up to date; -1 if the quantum is not */
+  vec quantum, *levels[MAX_LEVELS], *forcing, *deficit, *work, *modes;
+  mask has_modes;
+  int n_levels;    /* that are up to date; -1 if the quantum is not */
+  int is_prepared; /* whether the forcing and the modes are */
 #else
   vec h, h_after_edge, span, *trial, *k, *weights, *peak, *between, *extra, *negligible,
       *level_peaks;
@@ -144,7 +146,10 @@ static void flow(const struct block *b, vec t, const vec *x, vec *out);
 /* Moves the sensitivities along the trajectory by the delay of a jump: forward (+1) before it and
  * back (-1) after it. Between the two they are total derivatives at the jump's moving time. */
 OUT_OF_LINE void shift(struct block *b, double sign) {
+  const i64 n_wrt = b->m.n_wrt;
+  b->m.n_wrt = 0; /* The values are enough. */
   flow(b, b->t, b->x, b->scratch);
+  b->m.n_wrt = n_wrt;
   EACH_DIRECTION(&b->m, d) {
     for (int i = 0; i < N; i++) b->x[d * N + i] += guarded_mul(sign * b->m.delay[d], b->scratch[i]);
     if (sign < 0) b->m.delay[d] = splat(0.);

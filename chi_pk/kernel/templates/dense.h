@@ -23,3 +23,14 @@ OUT_OF_LINE void substitute(const vec *lu, int n, vec *y) {
     y[i] /= lu[i * n + i];
   }
 }
+
+/* out = M times each of n columns. Unlike those above, M is stored by columns, and is N by N. */
+OUT_OF_LINE void transform(const vec *restrict M, const vec *restrict columns, i64 n,
+                           vec *restrict out) {
+  for (i64 c = 0; c < n * N; c += N)
+    EACH_STATE(i) {
+      vec sum = splat(0.);
+      EACH_STATE(k) sum += M[k * N + i] * columns[c + k];
+      out[c + i] = sum;
+    }
+}

@@ -6,10 +6,11 @@
  * periodic solution that is unstable. Sensitivities converge under the same iteration. */
 
 #define MAX_STEADY_ITERATIONS 60
-#define MAX_DOUBLINGS 26  /* so one step looks up to 2^26 intervals ahead */
+#define MAX_DOUBLINGS 26 /* so one step looks up to 2^26 intervals ahead */
+#define MAX_INTERVALS 0x1p32
 #define MAX_RUN_IN 16384. /* intervals */
 #define STEADY_TOLERANCE(b) (1e-8 + (LINEAR ? 0 : 5 * (b)->job->rel_tol))
-#define STEADY_SPACE(b) X(steady, 6 * SIZE(b) + 3 * N * N)
+#define STEADY_SPACE(b) X(steady, 6 * SIZE(b) + !LINEAR * 3 * N * N)
 
 struct series {
   vec start, period;
@@ -65,32 +66,54 @@ static void set_sizes(const struct block *b, const vec *x, vec *sizes) {
   }
 }
 
+OUT_OF_LINE vec largest(const struct block *b, const vec *change, const vec *sizes) {
+  vec result = splat(0.);
+  for (i64 j = 0; j < SIZE(b); j++) result = strict_max(result, magnitude(change[j]) / sizes[j]);
+  return result;
+}
+
+#if LINEAR
+/* P(x) = E x + P(0). So n intervals leave E^n x of the start, and a sum that is doubled with n. */
+static void find_fixed_point(struct block *b, mask who, const struct series *series) {
+  const i64 size = SIZE(b);
+  vec *left = b->steady + size, *total = left + size, *change = total + size;
+  vec *sizes = change + size;
+  copy_lanes(who, left, b->x, size);
+  clear_lanes(who, b->x, size);
+  run_period(b, who, series);
+  prepare(b);
+  who = accumulate_by_modes(b, who & b->running, series->period, b->x);
+  if (!any(who)) return;
+  mask has_start = NO_LANES, open = who;
+  for (i64 j = 0; j < size; j++) has_start |= (total[j] = left[j]) != 0;
+  b->t = choose(who, series->start, b->t);
+  for (double n = 1; any(open &= b->running); n *= 2) {
+    if (n > MAX_INTERVALS) fail_lanes(b, open, NO_STEADY_STATE);
+    /* With n intervals in the sum, `left` is brought from n - 1 to 2 n - 1. */
+    if (any(open & has_start)) propagate(b, open & has_start, n * series->period, left, 0);
+    copy_lanes(open, change, b->x, size);
+    propagate(b, open, n * series->period, change, 0);
+    for (i64 j = 0; j < size; j++) {
+      b->x[j] += keep(open, change[j]);
+      change[j] = b->x[j] + left[j] - total[j];
+      total[j] = b->x[j] + left[j];
+    }
+    set_sizes(b, total, sizes);
+    open &= ~(largest(b, change, sizes) <= (n < 1e4 ? 1e-12 * n : 1e-8));
+  }
+  copy_lanes(who, b->x, total, size);
+}
+#else
 static void differentiate_period(struct block *b, mask who, const struct series *series,
                                  const vec *x, const vec *mapped, vec *M) {
   for (int k = 0; k < N; k++) {
-    const vec nudge = (LINEAR ? 1 : 1e-5) * greater(state_scale(b, x, k), magnitude(mapped[k]));
+    const vec nudge = 1e-5 * greater(state_scale(b, x, k), magnitude(mapped[k]));
     copy_lanes(who, b->x, x, SIZE(b));
     b->x[k] += keep(who, nudge);
     run_period(b, who, series);
     for (int i = 0; i < N; i++)
       M[k * N + i] = choose(who, (b->x[i] - mapped[i]) / nudge, M[k * N + i]);
   }
-}
-
-/* out = M times each of n columns */
-OUT_OF_LINE void transform(const vec *M, const vec *columns, i64 n, vec *restrict out) {
-  for (i64 c = 0; c < n * N; c += N)
-    for (int i = 0; i < N; i++) {
-      vec sum = splat(0.);
-      for (int k = 0; k < N; k++) sum += M[k * N + i] * columns[c + k];
-      out[c + i] = sum;
-    }
-}
-
-OUT_OF_LINE vec largest(const struct block *b, const vec *change, const vec *sizes) {
-  vec result = splat(0.);
-  for (i64 j = 0; j < SIZE(b); j++) result = strict_max(result, magnitude(change[j]) / sizes[j]);
-  return result;
 }
 
 /* Turns r into r + M r + ..., and returns the lanes in which that sum ran its full course. */
@@ -131,27 +154,27 @@ static void find_fixed_point(struct block *b, mask who, const struct series *ser
     set_sizes(b, mapped, sizes);
     for (i64 j = 0; j < size; j++) change[j] = mapped[j] - x[j];
     /* A nonlinear model is trusted a little further ahead each time. */
-    const int n_doublings = LINEAR || iteration > 5 ? MAX_DOUBLINGS : 5 + 4 * iteration;
+    const int n_doublings = iteration > 5 ? MAX_DOUBLINGS : 5 + 4 * iteration;
     const mask complete = sum_series(b, who, M, n_doublings, sizes, change, term);
     const vec now = largest(b, change, sizes);
     transform(M, change, 1 + N_DIRECTIONS(&b->m), term);
     /* A step must not make an amount negative. Shortening all of it keeps conserved totals. */
     vec share = splat(1.);
-    for (int i = 0; !LINEAR && i < N; i++) {
+    for (int i = 0; i < N; i++) {
       const mask matters = (mapped[i] > 1e-6 * sizes[i]) & (term[i] < 0);
       share = choose(matters, lesser(-0.9 * mapped[i] / term[i], share), share);
     }
     for (i64 j = 0; j < size; j++) {
       vec next = mapped[j] + share * term[j];
-      if (!LINEAR && j < N) next = choose((mapped[j] >= 0) & (next < 0), mapped[j], next);
+      if (j < N) next = choose((mapped[j] >= 0) & (next < 0), mapped[j], next);
       b->x[j] = choose(who, next, b->x[j]);
     }
     who &= ~(complete & (now <= STEADY_TOLERANCE(b)));
     stale = ~(now < 0.1 * before);
-    if (LINEAR) stale = NO_LANES;
     before = now;
   }
 }
+#endif
 
 /* Where the equations read the time, no two intervals are alike. So run the series itself, from the
  * start values and ever further back, until the start is forgotten. */
