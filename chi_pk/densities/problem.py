@@ -6,6 +6,7 @@ from chi_pk.components.builder import population_of
 from chi_pk.densities.hierarchical import HierarchicalLogLikelihood, HierarchicalLogPosterior
 from chi_pk.densities.individual import LogLikelihood, LogPosterior
 from chi_pk.likelihood.likelihood import Likelihood
+from chi_pk.likelihood.namesakes import warn_of_namesakes
 from chi_pk.likelihood.positivity import for_sampling
 from chi_pk.likelihood.priors import density
 
@@ -25,6 +26,7 @@ def log_posterior(
     if is_reordered and is_one and not likelihood.model.is_hierarchical:
         chosen = likelihood.ids[0] if individual is None else individual
         likelihood = likelihood.select(study.positions([chosen]))
+    warn_of_namesakes(likelihood)
     subjects = for_sampling(likelihood).subjects
     if likelihood.model.is_hierarchical or is_reordered:
         population = population_of(likelihood.quantities, likelihood.covariate_formulas)

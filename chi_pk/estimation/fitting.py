@@ -57,8 +57,7 @@ def prepared(
         omega = None  # So one set of arguments serves every method.
     theta, covariances = given.given_theta(likelihood, initial, omega)
     ends = given.given_bounds(likelihood.quantities, bounds)
-    if not settings.use_prior:
-        given.refuse_columns(likelihood, theta, ends)
+    given.check_columns(likelihood, theta, ends, settings.use_prior)
     settings = replace(
         settings, positive=positive_in_fit(likelihood, settings.use_prior, theta, ends)
     )

@@ -159,24 +159,38 @@ class _Needs:
             ]
             for state, whole in derivatives.items()
         }
-        gains: dict[str, list[set[Tree]]] = {state: [] for state in terms}
+        gains: dict[str, list[tuple[str, set[Tree]]]] = {state: [] for state in terms}
         for state, own in terms.items():
             # What reacts with a state is as sure a flow as what arrives in it.
             for term in (term for term in own if term.sign > 0 or state in self._sources(term)):
                 for source in self._sources(term) - {state}:
-                    gains[source].append(set(term.above))
+                    gains[source].append((state, set(term.above)))
         losses = []
         for state, own in terms.items():
-            rest = []
-            for term in (term for term in own if state in self._sources(term)):
-                for part in self._parted(term, gains[state]):
-                    if part.sign < 0 and any(set(part.above) <= gain for gain in gains[state]):
-                        self._need_product(part._replace(sign=1), with_covariates=True)
-                    else:
-                        rest.append(part)
-            losses += [(term, len(rest) == 1) for term in rest if term.sign < 0]
+            parts = [
+                (part, {target for target, gain in gains[state] if set(part.above) <= gain})
+                for term in own
+                if state in self._sources(term)
+                for part in self._parted(term, [gain for _, gain in gains[state]])
+            ]
+            # Terms that differ only in their coefficients are one flow, whose rate is a sum.
+            flows = [(targets, self._kinetics(part)) for part, targets in parts]
+            # Those of a group alone leave the others as the whole rate of everyone else.
+            always = [flow for flow, (part, _) in zip(flows, parts, strict=True) if _is_on(part)]
+            is_alone = sum(part.sign > 0 or not targets for part, targets in parts) == 1
+            for flow, (part, targets) in zip(flows, parts, strict=True):
+                if part.sign > 0 or always.count(flow) > _is_on(part):
+                    continue
+                if targets:
+                    self._need_product(part._replace(sign=1), with_covariates=True)
+                else:
+                    losses.append((part._replace(sign=1), is_alone))
         for term, is_alone in losses:
-            self._of_loss(term._replace(sign=1), is_alone)
+            self._of_loss(term, is_alone)
+
+    def _kinetics(self, term: Product) -> list[set[Tree]]:
+        """The factors and the divisors by which it depends on the states."""
+        return [{own for own in side if names_of(own) & self._states} for side in term[1:]]
 
     def _of_loss(self, term: Product, is_alone: bool) -> None:
         """One that another state or a covariate scales is an effect, which may have any sign."""
@@ -291,6 +305,10 @@ class _Needs:
 
 def _base(factor: Tree) -> Tree:
     return factor[1] if operator_of(factor) == "Power" else factor
+
+
+def _is_on(term: Product) -> bool:
+    return all(operator_of(own) != "If" or 0.0 not in own[2:] for own in term.above)
 
 
 def _is_whole(exponent: Tree) -> bool:

@@ -126,3 +126,11 @@ def test_a_prior_that_is_even_about_zero_is_not_cut():
     precision = times @ times / 0.01
     expected = -0.1 * precision / (1 + precision)
     assert float(problem.sample(seed=1)["k"].mean()) == pytest.approx(expected, abs=0.003)
+
+
+def test_a_part_of_a_rate_may_be_negative_though_it_has_a_term_of_its_own():
+    rows = table(0)
+    t = rows["TIME"]
+    rows["DV"] = np.random.default_rng(0).normal(10 * np.exp(-0.4 * t - 0.3 * np.expm1(-t)), 0.01)
+    problem = problem_of(rows, "dot(y) = -k * y - dk * exp(-t) * y\ninit(y) = y0")
+    assert problem.fit("naive_pooled").typical_values["dk"] == pytest.approx(-0.3, abs=0.01)

@@ -108,10 +108,20 @@ class TestColumns:
             problem.fit("naive_pooled")
 
     @pytest.mark.parametrize("shown", [{"initial": {"V": 30}}, {"bounds": {"V": (0, None)}}])
-    def test_columns_of_true_values_do_not_matter_to_parameters_that_are_meant(self, shown):
-        fits = []
-        for data in (theophylline(), theophylline().assign(CL=1.0, V=1.0)):
-            problem = problem_of(self.EQUATIONS, data, ["wt"], chi.GaussianErrorModel)
-            problem.set_population_model({"CL": chi.LogNormalModel()})
-            fits.append(problem.fit("focei", **shown))
-        assert fits[0].ofv == fits[1].ofv
+    def test_parameters_that_seem_to_be_meant_are_estimated_with_a_warning(self, shown):
+        problem = problem_of(self.EQUATIONS, theophylline(), ["wt"], chi.GaussianErrorModel)
+        problem.set_population_model({"CL": chi.LogNormalModel()})
+        plain = problem.fit("focei", **shown)
+        problem.set_data(theophylline().assign(CL=1.0, V=1.0))
+        with pytest.warns(UserWarning, match=r"covariates=\['CL', 'V'\]"):
+            assert problem.fit("focei", **shown).ofv == plain.ofv
+
+    def test_a_prior_does_not_silence_it(self):
+        problem = problem_of(self.EQUATIONS, theophylline())
+        problem.set_log_prior(
+            {name: chi.priors.LogNormal(1, 1) for name in problem.get_parameter_names()}
+        )
+        with pytest.warns(UserWarning, match="The data have wt"):
+            problem.fit("naive_pooled", use_prior=True, max_iterations=0)
+        with pytest.warns(UserWarning, match="The data have wt"):
+            problem.get_log_posterior()

@@ -26,6 +26,14 @@ def model_of(dynamics):
         (BOLUS + "CL + d if SEX == 1 else CL", "V"),
         (BOLUS + "exp(log_CL)", "V"),
         ("dot(y) = -k * y - d * (SEX == 1) * y", "k"),
+        ("dot(x) = -CL / V * x - dCL * exp(-kd * t) / V * x\ny = x / V", "V"),
+        ("dot(x) = -CL * y - b * WT * y - Vmax * y / (Km + y)\ny = x / V", "V Vmax Km"),
+        ("dot(y) = -k * y + dk * (1 - exp(-kd * t)) * y", ""),
+        (
+            "dot(x) = -ka * x - dka * exp(-t) * x - loss * x\n"
+            "dot(y) = ka * x + dka * exp(-t) * x - k * y",
+            "loss k",
+        ),
         ("y = E0 - Emax * C^h / (EC50^h + C^h)", "EC50"),
         ("y = Emax * K * C / (1 + K * C) + a / (1 + b * WT) + c / (WT + d)", "K"),
         (

@@ -8,6 +8,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.likelihood.likelihood import Bounds, Likelihood
+from chi_pk.likelihood.namesakes import described, namesakes, warn_of_namesakes
 from chi_pk.likelihood.quantities import CENTRES, SPREADS, Quantities
 from chi_pk.model.dynamics import Dynamics
 from chi_pk.names import suggestion
@@ -127,31 +128,26 @@ def given_bounds(quantities: Quantities, bounds: Any) -> dict[str, tuple[Any, An
     return ends
 
 
-def refuse_columns(likelihood: Likelihood, theta: Array, bounds: Bounds) -> None:
-    """Refuse to estimate what has a column's name, unless something shows that this is meant.
+def check_columns(likelihood: Likelihood, theta: Array, bounds: Bounds, use_prior: bool) -> None:
+    """Refuse to estimate what has a column's name, or warn if something shows that it is meant.
 
     Data often carry columns such as CL and V, from a simulation or an earlier fit. A start, a
-    bound, variability and a text's declaration each show it.
+    bound, a prior and variability each show it.
     """
-    model, quantities = likelihood.model, likelihood.quantities
-    if not model.from_components or model.dynamics.description is None:
-        return
+    model, quantities, found = likelihood.model, likelihood.quantities, namesakes(likelihood)
     defaults = default_values(quantities.dims, model.dynamics)
     names = [
         quantities.dims[dim]
         for dim, index in quantities.centres.items()
-        if dim in likelihood.submodels.wrt and index < len(theta)
+        if quantities.dims[dim] in found and index < len(theta) and not use_prior
         if quantities.roles[index].kind == "pooled" and not quantities.roles[index].shifted
         if np.isnan(theta[index]) and np.isnan(defaults[dim])
-        if quantities.names[index] not in bounds and likelihood.study.has(quantities.dims[dim])
+        if quantities.names[index] not in bounds
         if not any(quantities.dims[dim] in term.names for term in model.terms if term.by)
     ]
     if names:
-        raise ValueError(
-            f"The data have {', '.join(names)}, which the equations take for a parameter. To read "
-            f"it from the data, give the model covariates={names}. To estimate it, give it a "
-            f"start in initial, or bounds={{{names[0]!r}: (0, None)}}."
-        )
+        raise ValueError(f"{described(names)} To estimate it, drop the column or give a start.")
+    warn_of_namesakes(likelihood)
 
 
 def check_within(quantities: Quantities, theta: Array, lower: Array, upper: Array) -> None:
