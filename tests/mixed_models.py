@@ -46,12 +46,6 @@ def mixed(
     return problem.likelihood().restricted(bounds or {}, prior is not None)
 
 
-def from_text(text, rows):
-    problem = chi.ProblemModellingController(chi.Model(text))
-    problem.set_data(rows)
-    return problem.likelihood()
-
-
 def estimate(model, method, theta, **options):
     return method_named(method).estimate(model, theta, **options)
 

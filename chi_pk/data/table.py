@@ -89,7 +89,7 @@ class EventTable:
         """Whether there is a ``DV`` column. Without one, the table can only be simulated."""
         return self.measured is not None
 
-    @property
+    @cached_property
     def has_own_tad(self) -> bool:
         """Whether a column ``TAD`` says something other than the time since the table's doses."""
         if "TAD" not in self.cells:
@@ -117,7 +117,7 @@ class EventTable:
             "EVID": self.row_evid.astype(np.int64),
         }
         if self.conventions.format_1:
-            columns["TAD"] = self.by_row(self._since_dose)
+            columns["TAD"] = self.by_row(self._since_dose.copy())
         elif "TAD" not in cells or cells.parsed("TAD")[1] is None:
             columns["TAD"] = self.by_row(self._time_after_dose())
         if self.measured is not None:
@@ -409,7 +409,7 @@ class EventTable:
         own = self.by_record(self.cells.parsed("TAD")[0])
         return np.where(np.isnan(own), derived, own)
 
-    @property
+    @cached_property
     def _since_dose(self) -> Array:
         dosed = np.flatnonzero(is_dose(self.evid))
         return time_after_dose(self.time, self.opens, dosed, self.doses)

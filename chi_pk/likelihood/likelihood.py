@@ -28,6 +28,7 @@ from chi_pk.symbolic.expressions import Expression
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
 _DRAWS_FOR_MEDIAN = 201
+_ENDS = ("_ends", "lower", "upper", "bounded")  # the parts that follow from bounds and priors
 
 
 class Likelihood:
@@ -63,9 +64,8 @@ class Likelihood:
         for name in bounds.keys() - set(self.names):
             raise ValueError(f"There is a bound on {name}, but the parameters are {self.names}.")
         self.subjects, self.flat  # noqa: B018  # Made first, they are shared.
-        return self._variant(
-            ("prior", "_ends", "lower", "upper", "bounded"), _bounds=bounds, _uses_prior=use_prior
-        )
+        outdated = ("_stated_prior", "prior", *_ENDS)
+        return self._variant(outdated, _bounds=bounds, _uses_prior=use_prior)
 
     def with_positive(self, names: Collection[str]) -> Self:
         """With a support that begins at 0 for these individual-level parameters."""
@@ -74,7 +74,7 @@ class Likelihood:
         self.flat  # noqa: B018  # Made first, it is shared.
         subjects = copy.copy(self.subjects)
         subjects.submodels = self.submodels.with_positive(names)
-        outdated = ("support", "_ends", "lower", "upper", "bounded")
+        outdated = ("support", *_ENDS)
         return self._variant(outdated, submodels=subjects.submodels, subjects=subjects)
 
     def on(self, events: Any) -> "Likelihood":
@@ -303,7 +303,7 @@ class Likelihood:
             )
         return start
 
-    @property
+    @cached_property
     def _stated_prior(self) -> Any:
         if not (self._uses_prior and self.model.priors):
             return None

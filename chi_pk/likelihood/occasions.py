@@ -6,10 +6,11 @@ from typing import NamedTuple
 import myokit
 
 from chi_pk.model.edits import with_replaced
+from chi_pk.model.links import shifted
 from chi_pk.model.model import Model
 from chi_pk.model.parts import Occasion, Parameter, Term
 from chi_pk.symbolic import description as described
-from chi_pk.symbolic.expressions import Expit, Expression, Logit, balanced
+from chi_pk.symbolic.expressions import Expression, balanced
 
 MAX_OCCASIONS = 50  # for one subject
 
@@ -80,14 +81,6 @@ def _deviating(model: Model, name: str, link: str, column: str, labels: list[str
         tests = (myokit.Equal(myokit.Name(occasion), myokit.Number(k)) for k in range(len(labels)))
         kappas = [myokit.If(*pair, myokit.Number(0)) for pair in zip(tests, kappas, strict=True)]
     added = {f"<{label}>": described.Parameter(label, 0.0) for label in labels}
-    formula = _shifted(myokit.Name(key), balanced(myokit.Plus, kappas), link)
+    formula = shifted(link, myokit.Name(key), [balanced(myokit.Plus, kappas)])
     fields = {"parameters": {**description.parameters, **added}, "covariates": covariates}
     return with_replaced(model, key, key_now(key), formula, **fields)
-
-
-def _shifted(value: Expression, kappa: Expression, link: str) -> Expression:
-    if link == "log":
-        return myokit.Multiply(value, myokit.Exp(kappa))
-    if link == "logit":
-        return Expit(myokit.Plus(Logit(value), kappa))
-    return myokit.Plus(value, kappa)

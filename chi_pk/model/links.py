@@ -1,8 +1,14 @@
 """The scales on which a parameter may be Gaussian: y = link(ψ)."""
 
+from functools import reduce
+
+import myokit
 import numpy as np
 
 from chi_pk.arrays import Array
+from chi_pk.symbolic import expressions
+from chi_pk.symbolic.equations import LONGEST_PLAIN_CHAIN
+from chi_pk.symbolic.expressions import Expression, balanced
 
 
 class Link:
@@ -81,3 +87,21 @@ class Logit(Link):
 
 
 LINKS: dict[str, type[Link]] = {link.name: link for link in (Link, Log, Logit)}
+# Each link and its inverse, as expressions. The identity needs none.
+LINK_FORMULAS = {"log": (myokit.Log, myokit.Exp), "logit": (expressions.Logit, expressions.Expit)}
+
+
+def shifted(link: str, value: Expression, added: list[Expression]) -> Expression:
+    """The value, with some terms added on a link's scale."""
+    if link == "log":
+        return myokit.Multiply(value, myokit.Exp(sum_of(added)))
+    if link == "logit":
+        return expressions.Expit(sum_of([expressions.Logit(value), *added]))
+    return sum_of([value, *added])
+
+
+def sum_of(terms: list[Expression]) -> Expression:
+    """The sum as a text would give it, without terms of 0."""
+    terms = [term for term in terms if term != myokit.Number(0)] or [myokit.Number(0)]
+    is_long = len(terms) > 1 + LONGEST_PLAIN_CHAIN
+    return balanced(myokit.Plus, terms) if is_long else reduce(myokit.Plus, terms)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from fitted_problems import text_problem
 from hypothesis import given
 from hypothesis import strategies as st
 from mixed_models import (
@@ -16,7 +17,6 @@ from mixed_models import (
     decays,
     fixing,
     frame,
-    from_text,
     mixed,
     objective,
 )
@@ -220,7 +220,7 @@ def test_gradient_with_two_outputs_occasions_and_an_empty_subject(method):
         y ~ normal(10 * exp(kappa - 0.4 * t), add)
         w ~ lognormal(10 * exp(2 * kappa - 0.4 * t), rel)
     """
-    model = from_text(text, rows)
+    model = text_problem(text, rows).likelihood()
     check_gradient(model, method, [1.0, 0.2, 0.3])
     assert objective(model, method).values([1.0, 0.2, 0.3])[2] == pytest.approx(0, abs=1e-12)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fitted_problems import text_problem
 from mixed_models import (
     DECAY,
     LINE,
@@ -10,7 +11,6 @@ from mixed_models import (
     estimate,
     fixing,
     frame,
-    from_text,
     mixed,
     objective,
 )
@@ -80,7 +80,7 @@ def occasions(rng):
         kappa ~ random(by=OCC)
         y ~ normal(a * exp(eta + kappa), sd)
     """
-    return from_text(text, rows), [2, 0.5, 0.3, 0.2]
+    return text_problem(text, rows).likelihood(), [2, 0.5, 0.3, 0.2]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fitted_problems import bolus_study, problem_of
+from fitted_problems import bolus_study, problem_of, text_problem
 from numpy.testing import assert_allclose
 
 import chi_pk as chi
@@ -37,10 +37,8 @@ def study():
     return with_columns(rows.assign(WT=50.0 + 3 * rows["ID"], DV=rows["DV"] * np.exp(late)))
 
 
-def text_problem(text=TEXT, rows=None):
-    problem = chi.ProblemModellingController(chi.Model(text))
-    problem.set_data(study() if rows is None else rows)
-    return problem
+def typed(text=TEXT, rows=None):
+    return text_problem(text, study() if rows is None else rows)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +49,7 @@ def fits():
     lego = problem_of("dot(x) = -CL / V * x\ny = x / V", study())
     lego.set_population_model({"CL": clearance, "V": chi.LogNormalModel()})
     lego.set_occasions("OCC", "CL")
-    return text_problem().fit("focei"), lego.fit("focei")
+    return typed().fit("focei"), lego.fit("focei")
 
 
 def test_estimates_errors_and_profiles(fits):
@@ -90,13 +88,13 @@ def test_a_known_subject_keeps_its_effects_in_another_table(fits, weight_changes
 
 def test_the_fitted_model_simulates_without_further_values(fits):
     text, _ = fits
-    again = text_problem(str(text.model)).simulate(n=2, seed=1)
+    again = typed(str(text.model)).simulate(n=2, seed=1)
     assert_allclose(again["DV"], text.simulate(2, seed=1)["DV"], rtol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["naive_pooled", "naive_averaged"])
 def test_naive_methods_fix_the_variances_at_zero(method):
-    fit = text_problem().fit(method)
+    fit = typed().fit(method)
     assert fit.converged
     assert list(fit.estimates.index) == ["tvCL", "tvV", "power", "sd"]
     assert not fit.omega.to_numpy().any()
@@ -104,12 +102,12 @@ def test_naive_methods_fix_the_variances_at_zero(method):
 
 def test_two_stage_needs_a_typical_value_for_each_effect():
     plain = TEXT.replace("kappa ~ random(0.02, by=OCC)", "kappa = 0")
-    fit = text_problem(plain.replace(" + kappa", "")).fit("two_stage")
+    fit = typed(plain.replace(" + kappa", "")).fit("two_stage")
     logs = np.log(fit.individual_parameters["V"])
     assert fit.estimates["tvV"] == pytest.approx(np.exp(logs.mean()))
     assert fit.omega.loc["eta_V", "eta_V"] == pytest.approx(logs.var())
     with pytest.raises(ValueError, match="typical value of its own"):
-        text_problem(plain.replace("exp(eta_V)", "(1 + tanh(eta_V))")).fit("two_stage")
+        typed(plain.replace("exp(eta_V)", "(1 + tanh(eta_V))")).fit("two_stage")
 
 
 def test_fixing_takes_declared_names_and_leaves_the_callers_model():
@@ -126,7 +124,7 @@ def test_fixing_takes_declared_names_and_leaves_the_callers_model():
 
 
 def test_a_posterior_holds_the_declared_names_and_gives_the_texts_variables():
-    problem = text_problem(rows=study().query("ID <= 8"))
+    problem = typed(rows=study().query("ID <= 8"))
     wide, half = chi.priors.LogNormal(1, 2), chi.priors.Normal(0, 0.2, lower=0)
     variances = ("Omega eta_CL", "Omega eta_V", "Omega kappa")
     problem.set_log_prior(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fitted_problems import TRUTH, bolus_problem, covariate_study, grid, levels
+from fitted_problems import TRUTH, bolus_problem, covariate_study, grid, levels, text_problem
 from scipy.special import expit
 
 import chi_pk as chi
@@ -23,12 +23,6 @@ BOLUS = """
 LABELS = {"CL": "tvCL", "V": "tvV", "Sigma": "sd"}
 LABELS |= {"Omega CL": "Omega eta_CL", "Omega V": "Omega eta_V"}
 ROWS = covariate_study(30)[0]
-
-
-def text_problem(text, rows):
-    problem = chi.ProblemModellingController(chi.Model(text))
-    problem.set_data(rows)
-    return problem
 
 
 @pytest.fixture(scope="module")

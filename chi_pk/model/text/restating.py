@@ -4,32 +4,25 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import reduce
 from itertools import combinations
 
-from myokit import Exp, Log, Minus, Multiply, Name, Number, Plus, PrefixMinus
+from myokit import Minus, Multiply, Name, Number, Plus, PrefixMinus
 
 from chi_pk.model.dynamics import Dynamics, Equations
-from chi_pk.model.links import LINKS
+from chi_pk.model.links import LINK_FORMULAS, LINKS, shifted, sum_of
 from chi_pk.model.parts import Parameter, Source, Term
 from chi_pk.model.prior import Prior
 from chi_pk.model.specification import Specification
 from chi_pk.model.text.identifiers import Identifiers
 from chi_pk.model.text.scales import covariances, typical_value, within
 from chi_pk.symbolic import description as described
-from chi_pk.symbolic.equations import LONGEST_PLAIN_CHAIN
 from chi_pk.symbolic.expressions import (
-    Expit,
     Expression,
-    Logit,
-    balanced,
     names_in,
     rewritten,
     substituted,
 )
 from chi_pk.symbolic.naming import start_key
-
-_LINKS = {"log": (Log, Exp), "logit": (Logit, Expit)}  # each with its inverse
 
 
 def restated(model: Specification) -> Specification:
@@ -144,7 +137,7 @@ class _Restatement:
     def _define(self, name: str, value: Expression) -> None:
         """The formula of an individual-level parameter, with the occasions' deviations added."""
         for link, deviation in self.deviations.get(name, ()):
-            value = _shifted(link, value, [deviation])
+            value = shifted(link, value, [deviation])
         self.formulas[self.names.of(name)] = value
 
     def _in_range(self, name: str, own: Parameter, link: str) -> Parameter:
@@ -205,25 +198,25 @@ class _Restatement:
         self.deviations[name] = [pair for pair in others if pair[0] != link]
         added = [effect, *(deviation for own, deviation in others if own == link)]
         mean = self.model.by_name.get(str(source))
-        if mean and source not in term.typical and link in _LINKS:
+        if mean and source not in term.typical and link in LINK_FORMULAS:
             mean = None if source in self.tied else typical_value(mean, LINKS[link])
         if mean is None or source in self.parameters:
             whole = self._linear(term, position, added)
-            self._define(name, _LINKS[link][1](whole) if link in _LINKS else whole)
+            self._define(name, LINK_FORMULAS[link][1](whole) if link in LINK_FORMULAS else whole)
             return
         self.printed[name] = self.names.typical(name)
         typical = self._declare(mean.name, self.printed[name], self._in_range(name, mean, link))
-        self._define(name, _shifted(link, typical, [*self._slopes(term, position), *added]))
+        self._define(name, shifted(link, typical, [*self._slopes(term, position), *added]))
 
     def _linear(self, term: Term, position: int, added: list[Expression]) -> Expression:
         """A source on its own scale, with its shifts."""
         n, source = len(term.names), term.sources[position]
         link = term.links[position] if position < n and term.links else "identity"
-        kind = "sd" if position >= n else f"{link}_tv" if link in _LINKS else "tv"
+        kind = "sd" if position >= n else f"{link}_tv" if link in LINK_FORMULAS else "tv"
         first = self._source(source, kind, self.names.of(term.names[position % n]))
-        if source in term.typical and link in _LINKS:
-            first = _LINKS[link][0](first)
-        return _sum([first, *self._slopes(term, position), *added])
+        if source in term.typical and link in LINK_FORMULAS:
+            first = LINK_FORMULAS[link][0](first)
+        return sum_of([first, *self._slopes(term, position), *added])
 
     def _slopes(self, term: Term, position: int) -> list[Expression]:
         n, inputs, slopes = len(term.names), self.model.inputs, []
@@ -249,8 +242,8 @@ class _Restatement:
         block, effects = Term.random(names, term.by), list(map(Name, names))
         suffix = " between occasions" if term.by else ""
         self.printed |= {old + suffix: new for old, new in _omegas(term.names, names).items()}
-        shifted = {shift.position - n for shift in term.shifts if shift.position >= n}
-        if not shifted and (entries := self._variances(term)):
+        scaled = {shift.position - n for shift in term.shifts if shift.position >= n}
+        if not scaled and (entries := self._variances(term)):
             for new, own in zip(block.parameters, entries, strict=True):
                 self._declare(own.name or f"<{new}>", new, own)
             return block, effects
@@ -258,7 +251,7 @@ class _Restatement:
         sources: list[Source] = [0.0] * n
         groups = [*combinations(names, 1), *combinations(names, 2)]
         for k, (source, group) in enumerate(zip(term.spreads, groups, strict=False)):
-            if k in shifted:
+            if k in scaled:
                 effects[k], source = Multiply(self._linear(term, n + k, []), effects[k]), 1.0
             elif isinstance(source, str):
                 if source not in self.parameters:
@@ -311,15 +304,3 @@ def _tidied(node: Expression) -> Expression:
 def _omegas(old: Iterable[str], new: Iterable[str]) -> dict[str, str]:
     before, after = (Term.random(tuple(names)).parameters for names in (old, new))
     return dict(zip(before, after, strict=True))
-
-
-def _sum(terms: list[Expression]) -> Expression:
-    terms = [term for term in terms if term != Number(0)] or [Number(0)]
-    return balanced(Plus, terms) if len(terms) > 1 + LONGEST_PLAIN_CHAIN else reduce(Plus, terms)
-
-
-def _shifted(link: str, value: Expression, added: list[Expression]) -> Expression:
-    """The value, with some terms added on a link's scale."""
-    if link == "log":
-        return Multiply(value, Exp(_sum(added)))
-    return Expit(_sum([Logit(value), *added])) if link == "logit" else _sum([value, *added])
