@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import myokit
@@ -12,8 +13,7 @@ from chi_pk.components.error.batch import BuiltInErrorModel
 from chi_pk.components.mechanistic.base import MechanisticModel
 from chi_pk.components.mechanistic.compiled import model_of
 from chi_pk.components.mechanistic.reduced import ReducedMechanisticModel
-from chi_pk.components.population import PopulationModel
-from chi_pk.components.population.named import population_by_name
+from chi_pk.components.population import PooledModel, PopulationModel
 from chi_pk.components.population.planned import PlannedPopulationModel
 from chi_pk.components.population.terms import rebuilt, terms_of
 from chi_pk.likelihood.fixing import fixed_by_any_name, fixed_quantities
@@ -21,7 +21,7 @@ from chi_pk.likelihood.quantities import Quantities
 from chi_pk.model import edits
 from chi_pk.model.dynamics import Dynamics
 from chi_pk.model.model import Model
-from chi_pk.model.parts import ErrorParameter, Observation, Parameter
+from chi_pk.model.parts import ErrorParameter, Observation, Parameter, Term
 from chi_pk.model.specification import Specification
 from chi_pk.ownership import is_users
 from chi_pk.symbolic.expressions import Expression, names_in
@@ -96,40 +96,60 @@ def population_of(quantities: Quantities, covariates: Sequence[Expression]) -> P
     return PlannedPopulationModel(quantities.plan, quantities.names, quantities.dims, names)
 
 
-def without_population(model: Model) -> Model:
-    """All subjects share the parameters again. Those between occasions stay."""
-    bare = edits.without_terms(model, [term for term in model.terms if term.by is None])
-    listed = [bare.by_name.get(name, Parameter(name)) for name in model.individual_names]
-    rest = [own for own in bare.parameters if own.name not in model.individual_names]
-    return bare.changed(parameters=(*listed, *rest))
-
-
 def with_population(model: Model, population: Any, n_subjects: int | None) -> Model:
     """With a population model, or a dictionary of them, in place of any before.
 
     A quantity that was fixed stays fixed, if there still is one of its name.
     """
-    names = population_names(model)
-    if isinstance(population, Mapping):
-        population = population_by_name(population, names)
-    if not isinstance(population, PopulationModel):
-        raise TypeError(f"Give a PopulationModel or a dictionary of them, not {population!r}.")
-    if population.n_dim() != len(names):
-        raise ValueError(
-            f"The population model has {population.n_dim()} dimensions, and needs one for each of "
-            f"{names}."
-        )
-    population = copy.deepcopy(population)
-    if n_subjects is not None:
-        population.set_n_ids(n_subjects)
-    population.set_dim_names(names)
-    terms, parameters = terms_of(population, names)
+    names, terms, parameters = population_names(model), list[Term](), list[Parameter]()
+    for dims, given in _blocks(population, names):
+        part = copy.deepcopy(given)
+        if n_subjects is not None:
+            part.set_n_ids(n_subjects)
+        part.set_dim_names(dims)
+        own_terms, own_parameters = terms_of(part, dims)
+        terms, parameters = terms + own_terms, parameters + own_parameters
     _refuse_repeats([own.name for own in parameters])
-    built = edits.without_parameters(without_population(model), names)
-    built = edits.with_terms(built.changed(priors=()), terms, parameters)
-    if occasions := [term for term in model.terms if term.by]:  # Their scales follow the new ones.
+    occasions = [term for term in model.terms if term.by]
+    fixed = (own for own in model.shared.values() if own.fixed)
+    spreads = (model.by_name[name] for term in occasions for name in term.parameters)
+    built = model.changed(
+        terms=(*terms, *occasions), parameters=(*fixed, *parameters, *spreads), priors=()
+    )
+    if occasions:  # Their scales follow the new ones.
         built = edits.with_occasions(built, occasions[0].by, [term.names[0] for term in occasions])
     return fixed_by_any_name(built, fixed_quantities(model), only_free=True)
+
+
+def _blocks(population: Any, names: list[str]) -> list[tuple[list[str], PopulationModel]]:
+    """Each model with its names, in the order of their first. Names that have none are pooled."""
+    if isinstance(population, PopulationModel):
+        if population.n_dim() != len(names):
+            raise ValueError(
+                f"The population model has {population.n_dim()} dimensions, and needs one for each "
+                f"of {names}."
+            )
+        return [(names, population)]
+    if not isinstance(population, Mapping):
+        raise TypeError(f"Give a PopulationModel or a dictionary of them, not {population!r}.")
+    blocks, taken = [], set()
+    for key, model in population.items():
+        own = list(key) if isinstance(key, tuple) else [key]
+        if not isinstance(model, PopulationModel):
+            raise TypeError(f"The model for {key!r} must be a PopulationModel, not {model!r}.")
+        for name in own:
+            if name not in names:
+                raise ValueError(f"{name!r} is none of the free parameters, {names}.")
+            if name in taken:
+                raise ValueError(f"{name!r} has two population models. Name it once.")
+            taken.add(name)
+        if model.n_dim() != len(own):
+            raise ValueError(f"The model for {key!r} needs n_dim={len(own)}, not {model.n_dim()}.")
+        blocks.append((own, model))
+    runs = (list(run) for is_taken, run in groupby(names, taken.__contains__) if not is_taken)
+    blocks += [(run, PooledModel(len(run))) for run in runs]
+    places = {name: place for place, name in enumerate(names)}
+    return sorted(blocks, key=lambda block: min(map(places.__getitem__, block[0])))
 
 
 def _observation(

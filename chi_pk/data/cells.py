@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,7 +19,6 @@ EVENT_COLUMNS = frozenset(
     | {*DOSE_COLUMNS, *DATE_COLUMNS}
 )
 ZERO_IF_EMPTY = frozenset({*DOSE_COLUMNS, "CENS"})
-REGIMEN = "The regimen"  # the source of a table that a Regimen made
 
 
 def key_of(name: Any) -> str:
@@ -69,6 +68,7 @@ class Cells:
     spellings: Mapping[str, str] = field(default_factory=dict)  # tell repeated names apart
     doubts: Mapping[str, str] = field(default_factory=dict)  # why a column may be no covariate
     dropped: Sequence[str] = ()  # the columns that a saved result left out
+    from_regimen: bool = False
     invents_ids: bool = False  # Its IDs only number its subjects, and are nobody's.
 
     @classmethod
@@ -104,7 +104,7 @@ class Cells:
         cls, frame: Any, source: str = "The table", from_file: bool = False, copy: bool = True
     ) -> "Cells":
         """A DataFrame's cells. Named levels of its index count as columns."""
-        names, arrays = list(frame.columns), arrays_of(frame, copy)
+        names, arrays = list(frame.columns), arrays_of(frame.items(), copy)
         for level, name in enumerate(frame.index.names):
             if name is not None and key_of(name) not in map(key_of, names):
                 names.append(name)
@@ -147,9 +147,9 @@ class Cells:
             )
         if name in self.lacking:
             return ValueError(f"The column {name} cannot be derived. {self.lacking[name]}")
-        if self.source == REGIMEN and name not in EVENT_COLUMNS:
+        if self.from_regimen and name not in EVENT_COLUMNS:
             return ValueError(
-                f"{REGIMEN} has no column {name}. Give each subject's value, as in "
+                f"{self.source} has no column {name}. Give each subject's value, as in "
                 f"regimen.for_subjects({{{name!r}: [...]}})."
             )
         close = difflib.get_close_matches(name, self.columns.keys() - EVENT_COLUMNS, 1)
@@ -253,6 +253,10 @@ class Cells:
         unread = np.array([number is None for number in numbers])
         return np.array(numbers, dtype=float)[codes], unread[codes] if unread.any() else None
 
+    def stated(self, name: str) -> Array:
+        """The numbers of a column that may be absent, unchecked, and NaN where there is none."""
+        return self.parsed(name)[0] if name in self else np.full(len(self), np.nan)
+
     def numbers(self, name: str, used: Mask | None = None, finite: bool = True) -> Array:
         """The column's numbers, NaN where there is none. Other cells of used rows are refused."""
         values, unread = self.parsed(name)
@@ -300,13 +304,13 @@ def _is_copy(array: Any, other: Any) -> bool:
     return bool(pd.Series(array).equals(pd.Series(other)))
 
 
-def arrays_of(frame: Any, copy: bool = True) -> list[Any]:
-    """Each column: a NumPy array if it holds plain numbers, else one of pandas."""
+def arrays_of(columns: Iterable[tuple[Any, Any]], copy: bool = True) -> list[Any]:
+    """Each of a frame's items: a NumPy array if it holds plain numbers, else one of pandas."""
     return [
         (
             column.to_numpy(copy=copy)
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubO"
             else column.array.copy()
         )
-        for _, column in frame.items()
+        for _, column in columns
     ]

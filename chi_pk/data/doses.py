@@ -18,16 +18,12 @@ from chi_pk.data.schedule import (
     OTHER,
     RESET_AND_DOSE,
     SAMPLE,
+    is_dose,
 )
 
 UNSTATED, UNKNOWN = -1, -2  # in place of the index of a state or output
 INFUSION_CODES = {"rate": MODELLED_RATE, "duration": MODELLED_DURATION}  # RATE, by statement
 _FIELDS = ("amount", "rate", "duration", "interval", "repeats")  # as DOSE_COLUMNS
-
-
-def is_dose(evid: NDArray[np.int8]) -> Mask:
-    """Which records give a dose."""
-    return (evid == DOSE) | (evid == RESET_AND_DOSE)
 
 
 def is_turned_off(cells: Cells) -> Mask:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chi_pk.arrays import Array
-from chi_pk.data.cells import EVENT_COLUMNS, REGIMEN, Cells, Reading, key_of, listed
+from chi_pk.data.cells import EVENT_COLUMNS, Cells, Reading, key_of, listed
 from chi_pk.data.meaning import table_as_meant
 from chi_pk.data.missing_codes import without_codes
 from chi_pk.data.numerals import label_of
@@ -33,7 +33,7 @@ def read_like(source: Any, first: EventTable) -> EventTable:
         }
         cells = table.cells
         cells = cells.renamed(_present(theirs, cells)) if theirs else cells
-        if cells.source == REGIMEN and first.conventions.missing:  # It has no settings to keep.
+        if cells.from_regimen and first.conventions.missing:  # It has no settings to keep.
             conventions = replace(cells.conventions, missing=first.conventions.missing)
             cells = without_codes(replace(cells, conventions=conventions))
         table = table if cells is table.cells else EventTable(cells)

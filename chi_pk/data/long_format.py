@@ -90,7 +90,7 @@ class LongFormat:
                     f"The data need one column {name!r}, and have {listed(list(frame.columns))}. "
                     "Give other names as id_key= and so on. An event table needs a column DV."
                 )
-        columns = dict(zip(names, arrays_of(frame[names]), strict=True))
+        columns = dict(zip(names, arrays_of((n, frame[n]) for n in names), strict=True))
         self.cells = Cells(
             "The data",
             columns,

@@ -6,8 +6,7 @@ from numpy.typing import NDArray
 from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.data.cells import Cells
 from chi_pk.data.clock import Times
-from chi_pk.data.doses import is_dose
-from chi_pk.data.schedule import OTHER, RESET, SAMPLE
+from chi_pk.data.schedule import OTHER, RESET, SAMPLE, is_dose
 
 ROUNDING = 1e-13  # Times closer than this, relative to their size, are a tie.
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chi_pk.data.cells import EVENT_COLUMNS, REGIMEN, Cells
+from chi_pk.data.cells import EVENT_COLUMNS, Cells
 from chi_pk.data.query import evaluate
 from chi_pk.data.schedule import DOSE, OTHER, SAMPLE
 from chi_pk.data.subjects import read_subjects
@@ -91,7 +91,7 @@ class Regimen:
         columns |= {name: a[person_of] for name, a in people.columns.items() if name != "ID"}
         rows = np.arange(1, len(person_of) + 1)
         marks: dict[str, Any] = {"repeated": people.repeated, "invents_ids": people.invents_ids}
-        return EventTable(Cells(REGIMEN, columns, rows, **marks))
+        return EventTable(Cells("The regimen", columns, rows, from_regimen=True, **marks))
 
     def _with(self, times: ArrayLike, cells: dict[str, Any]) -> "Regimen":
         return Regimen((*self._entries, {"TIME": np.array(times, dtype=float).ravel(), **cells}))

@@ -13,7 +13,7 @@ from chi_pk.arrays import Mask
 from chi_pk.data.cells import Cells
 from chi_pk.data.measurements import LIMIT_COLUMNS, kinds_of_sample
 from chi_pk.data.numerals import label_of
-from chi_pk.data.schedule import DOSE, RESET_AND_DOSE, SAMPLE
+from chi_pk.data.schedule import SAMPLE, is_dose
 from chi_pk.data.synonyms import has_synonyms, letters_of, synonyms_in
 
 _UNIQUE_IDS = ("ID", "USUBJID", "USUBJIDN", "NMID")
@@ -221,17 +221,12 @@ def _given(cells: Cells, name: str) -> Mask:
 
 
 def _stated_doses(cells: Cells) -> Mask:
-    if "EVID" not in cells:
-        return np.zeros(len(cells), dtype=bool)
-    return np.isin(cells.parsed("EVID")[0], (DOSE, RESET_AND_DOSE))
+    return is_dose(cells.stated("EVID"))
 
 
 def _measured(cells: Cells) -> Mask:
     """The rows whose DV may be used."""
-    samples = ~_given(cells, "MDV") & ~dose_rows(cells)
-    if "EVID" in cells:
-        samples &= ~(cells.parsed("EVID")[0] > SAMPLE)
-    return samples
+    return ~_given(cells, "MDV") & ~dose_rows(cells) & ~(cells.stated("EVID") > SAMPLE)
 
 
 def _differ(cells: Cells, name: str, rows: Mask) -> bool:

@@ -30,6 +30,11 @@ DOSE_FIELDS = np.dtype(
 )
 
 
+def is_dose(evid: NDArray[Any]) -> Mask:
+    """Which records give a dose."""
+    return (evid == DOSE) | (evid == RESET_AND_DOSE)
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """The checked records of some subjects, end to end, each subject's in the order they act.
@@ -172,7 +177,7 @@ class Schedule:
 
     @property
     def is_dose(self) -> Mask:
-        return (self.evid == DOSE) | (self.evid == RESET_AND_DOSE)
+        return is_dose(self.evid)
 
     @cached_property
     def sample_starts(self) -> Indices:

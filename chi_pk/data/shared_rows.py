@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.data.cells import DOSE_COLUMNS, Cells
 from chi_pk.data.clock import read_times
-from chi_pk.data.doses import is_dose
 from chi_pk.data.measurements import censored_text, kinds_of_sample
 from chi_pk.data.missing_codes import USUAL_CODES
 from chi_pk.data.order import starts_run
-from chi_pk.data.schedule import DOSE, SAMPLE
+from chi_pk.data.schedule import DOSE, SAMPLE, is_dose
 from chi_pk.data.table import EventTable
 
 _REPEATED = ("repeated", "repeated_sample_first", "repeated_dose_first")
@@ -54,7 +53,7 @@ def _measured_among(cells: Cells, rows: Indices, asked: bool) -> Indices:
     # One number in every row of a design only holds the column's place.
     if not len(rows) or (not asked and len(rows) < len(values) and (values == values[0]).all()):
         return rows[:0]
-    missing, evid = (_stated(cells, name)[rows] for name in ("MDV", "EVID"))
+    missing, evid = (cells.stated(name)[rows] for name in ("MDV", "EVID"))
     is_code = (values[rows] < 0) & np.isin(values[rows], USUAL_CODES)
     return rows[~is_code & ((missing == 0) | (np.isnan(missing) & (np.isnan(evid) | asked)))]
 
@@ -90,8 +89,8 @@ def _are_peaks(table: EventTable, rows: Indices, following: Array) -> bool:
 def _may_follow_dose(cells: Cells, rows: Indices, following: Array) -> Mask:
     """Whether values at the time of a first dose may be its peak, as well as a baseline."""
     values = cells.parsed("DV")[0][rows]
-    is_infused = (np.abs(_stated(cells, "RATE")[rows]) > 0) | (_stated(cells, "DUR")[rows] > 0)
-    is_measured = (values > 0) & ~(_stated(cells, "CENS")[rows] == 1)
+    is_infused = (np.abs(cells.stated("RATE")[rows]) > 0) | (cells.stated("DUR")[rows] > 0)
+    is_measured = (values > 0) & ~(cells.stated("CENS")[rows] == 1)
     return is_measured & ~is_infused & ~(values < _PEAK_SHARE * following)
 
 
@@ -103,7 +102,7 @@ def _next_values(table: EventTable, rows: Indices) -> Array:
     stops = np.append(table.observation_rows, table.dose_rows)
     stops = stops[np.argsort(records[stops])]
     following = np.append(stops, -1)[np.searchsorted(records[stops], records[rows], "right")]
-    repeats_at = np.where(_stated(table.cells, "ADDL") > 0, _stated(table.cells, "II"), np.inf)
+    repeats_at = np.where(table.cells.stated("ADDL") > 0, table.cells.stated("II"), np.inf)
     is_own = (following >= 0) & (table.row_subjects[following] == table.row_subjects[rows])
     is_own &= table.row_time[following] - table.row_time[rows] <= repeats_at[rows]
     return np.where(is_own, values[following], np.nan)
@@ -126,7 +125,7 @@ def _with_single_doses(cells: Cells, rule: str | None) -> Cells:
     """One dose at time 0 for each subject, in place of the amount that its rows repeat."""
     if read_times(cells).is_clock:
         raise ValueError(f"{cells.source}: dose_rows='repeated' needs times since the dose.")
-    amounts, only_repeats = cells.numbers("AMT"), ~np.isin(_stated(cells, "EVID"), (1, 4))
+    amounts, only_repeats = cells.numbers("AMT"), ~np.isin(cells.stated("EVID"), (1, 4))
     table = EventTable(cells.cleared(DOSE_COLUMNS, only_repeats))
     subjects, time = table.row_subjects, table.row_time
     rows = np.flatnonzero((np.abs(amounts) > 0) & ~np.isin(subjects, subjects[table.dose_rows]))
@@ -158,7 +157,3 @@ def _with_copies(
     copied = cells.take(sources)
     kinds = np.where(is_new, kind, evid[sources])
     return replace(copied, columns=copied.columns | {"EVID": kinds}), is_new
-
-
-def _stated(cells: Cells, name: str) -> Array:
-    return cells.parsed(name)[0] if name in cells else np.full(len(cells), np.nan)

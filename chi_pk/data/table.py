@@ -12,14 +12,14 @@ from chi_pk.arrays import Array, Indices, Mask, positions_of
 from chi_pk.data.cells import DATE_COLUMNS, ZERO_IF_EMPTY, Cells, key_of
 from chi_pk.data.clock import HOUR, read_times
 from chi_pk.data.derived import filled, time_after_dose
-from chi_pk.data.doses import into_states, is_dose, read_doses, read_kinds
+from chi_pk.data.doses import into_states, read_doses, read_kinds
 from chi_pk.data.measurements import read_measurements, require_limits
 from chi_pk.data.missing_codes import refuse_codes
 from chi_pk.data.numerals import label_of
 from chi_pk.data.observations import Observations
 from chi_pk.data.order import acting_order
 from chi_pk.data.outputs import read_outputs
-from chi_pk.data.schedule import OTHER, RESET, SAMPLE, TIME_AFTER_DOSE, Schedule
+from chi_pk.data.schedule import OTHER, RESET, SAMPLE, TIME_AFTER_DOSE, Schedule, is_dose
 from chi_pk.data.subjects import read_subjects
 from chi_pk.data.turning import has_turns, refuse_samples_while_off, with_turns
 
@@ -100,8 +100,7 @@ class EventTable:
     @property
     def lacks_tad(self) -> Mask:
         """For each row, whether its ``TAD`` is 0 only because no dose has come yet."""
-        lacks = self.by_row(np.isnan(self._since_dose))
-        return lacks & np.isnan(self.cells.parsed("TAD")[0]) if "TAD" in self.cells else lacks
+        return self.by_row(np.isnan(self._since_dose)) & np.isnan(self.cells.stated("TAD"))
 
     def to_frame(self) -> "pd.DataFrame":
         """The rows as they were understood, with upper-case names and the time after dose, TAD.
@@ -279,29 +278,21 @@ class EventTable:
         covariates: Sequence[str],
         outputs: Sequence[str],
         *,
-        modelled: Mapping[str, Collection[int]] | None = None,
-        derived: Mapping[str, Array] | None = None,
-        entries: bool = False,
         labels: Mapping[str, Any] | None = None,
         measured_states: Sequence[int | None] = (),
+        **options: Any,
     ) -> Observations:
         """The values that enter a likelihood. Other samples become ``EVID`` 2 records.
 
         ``labels`` gives each output's ``DVID`` where that is neither its name nor its number,
-        and ``measured_states`` the state whose amount or concentration it is.
+        and ``measured_states`` the state whose amount or concentration it is. The ``options`` are
+        those of ``schedule``.
         """
         rows = self.observation_rows
         assert self.measured is not None
         values, usable, censoring, limits = self.measured
         require_limits(self.cells, self.measured, rows)
-        schedule = self.schedule(
-            states,
-            default_state,
-            covariates,
-            modelled=modelled,
-            derived=derived,
-            entries=entries,
-        ).with_samples(
+        schedule = self.schedule(states, default_state, covariates, **options).with_samples(
             usable[self._rows_of(self.evid == SAMPLE)],
             read_outputs(self.cells, rows, outputs, states, labels, measured_states),
         )
@@ -403,11 +394,8 @@ class EventTable:
 
     def _time_after_dose(self) -> Array:
         """The table's own TAD where it gives one, and else the time since the latest dose, or 0."""
-        derived = np.nan_to_num(self._since_dose)
-        if "TAD" not in self.cells:
-            return derived
-        own = self.by_record(self.cells.parsed("TAD")[0])
-        return np.where(np.isnan(own), derived, own)
+        own = self.by_record(self.cells.stated("TAD"))
+        return np.where(np.isnan(own), np.nan_to_num(self._since_dose), own)
 
     @cached_property
     def _since_dose(self) -> Array:

@@ -99,7 +99,7 @@ def read_text(data: bytes, source: str, reading: Reading) -> Cells:
             f"{source}, row {rows[surplus.argmax()]}: there are more cells than the header's "
             f"{n_named}. Name every column, and quote any cell that holds {header.separator!r}."
         )
-    arrays = arrays_of(frame.iloc[:, :n_named], copy=False)
+    arrays = arrays_of(frame.iloc[:, :n_named].items(), copy=False)
     for position in labels:
         arrays[position] = _numbered(arrays[position])
     return Cells.of(source, header.names, arrays, rows, decimal=decimal, from_file=True)

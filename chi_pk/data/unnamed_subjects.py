@@ -17,8 +17,7 @@ def check_one_subject(cells: Cells) -> None:
     names = [name for name in cells.columns if name not in EVENT_COLUMNS]
     if not names or (np.diff(time := read_times(cells).values) > 0).all():
         return
-    dosed = dose_rows(cells)
-    resets = cells.parsed("EVID")[0] >= RESET if "EVID" in cells else np.zeros(len(cells), bool)
+    dosed, resets = dose_rows(cells), cells.stated("EVID") >= RESET
     # Other columns may change with the occasion, or with the output, and then show nothing.
     explained = [name for name in names if names_occasions(name)]
     explained += [name for name in ("DVID", "CMT") if name in cells]

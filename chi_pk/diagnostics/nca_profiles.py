@@ -7,10 +7,9 @@ import numpy as np
 from chi_pk.arrays import Array, Indices, Mask, positions_of, starts_of
 from chi_pk.data.cells import listed
 from chi_pk.data.derived import period_keys
-from chi_pk.data.doses import is_dose
 from chi_pk.data.numerals import label_of
 from chi_pk.data.order import ROUNDING, latest, starts_run
-from chi_pk.data.schedule import MAX_DOSES
+from chi_pk.data.schedule import MAX_DOSES, is_dose
 from chi_pk.data.table import EventTable
 
 TROUGH_WINDOW = 0.1  # of the dosing interval: how long before a dose its trough may be drawn

@@ -9,7 +9,7 @@ from typing import Any
 
 from chi_pk.components import builder, population
 from chi_pk.components.mechanistic.compiled import model_of
-from chi_pk.components.population.scattered import ScatteredPopulationModel
+from chi_pk.components.population.composed import joined
 from chi_pk.data.conventions import Conventions
 from chi_pk.formats.own_objects import OwnModels, Plain, check_names
 from chi_pk.formats.plain_data import CONVENTIONS, fields_of, study_from
@@ -124,10 +124,7 @@ def _population(plain: Plain, models: OwnModels) -> Any:
     if "own" in plain:
         return models.take(plain)
     if "parts" in plain:
-        parts = [_population(part, models) for part in plain["parts"]]
-        if plain["places"] is None:
-            return population.ComposedPopulationModel(parts)
-        return ScatteredPopulationModel(parts, plain["places"])
+        return joined([_population(part, models) for part in plain["parts"]], plain["places"])
     if "fixed" in plain:
         reduced = population.ReducedPopulationModel(_population(plain["model"], models))
         names = reduced.get_parameter_names()

@@ -8,13 +8,13 @@ import myokit
 
 from chi_pk.components.mechanistic.compiled import PKPDModel, SBMLModel
 from chi_pk.library.models import ModelLibrary
+from chi_pk.library.notation import SECONDS
 from chi_pk.model.dynamics import Dosing, Equations
 from chi_pk.names import suggestion
 from chi_pk.symbolic.description import Description
 from chi_pk.symbolic.expressions import TIME
 from chi_pk.symbolic.joining import join_descriptions
 
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "week": 604800}
 _INPUT, _PLASMA = "global.drug_concentration", "central.drug_concentration"
 
 
@@ -146,9 +146,9 @@ def _driven(pd: Equations, name: str) -> str:
 def _with_time_unit(description: Description, name: str | None) -> Description:
     if name is None:
         return description
-    if name not in _SECONDS:
-        raise ValueError(f"The time unit must be one of {list(_SECONDS)}, not {name!r}.")
-    text = f"s ({_SECONDS[name]})"
+    if name not in SECONDS:
+        raise ValueError(f"The time unit must be one of {list(SECONDS)}, not {name!r}.")
+    text = f"s ({SECONDS[name]})"
     declared = myokit.parse_unit(description.units.get(TIME, text))
     if any(declared.exponents()) and not myokit.Unit.close(declared, myokit.parse_unit(text)):
         raise ValueError(f"The PK model counts time in {declared}, not {name!r}. Omit time_unit.")

@@ -9,6 +9,8 @@ from chi_pk.symbolic.expressions import TIME, Expression
 from chi_pk.symbolic.naming import start_key
 from chi_pk.symbolic.writing import Writer
 
+SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "week": 604_800}  # in each unit of time
+
 
 def short(key: str) -> str:
     """A variable's name as it is shown."""
@@ -51,17 +53,16 @@ def unit_of(key: str, description: Description) -> str:
 def _common_units() -> list[tuple[str, myokit.Unit]]:
     """Of equal units, such as mg/L and µg/mL, the first is shown."""
     units = myokit.units
-    times = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "week": 604_800}
     prefixes = {"": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9, "p": 1e-12}
     bases = {"g": units.g, "mol": units.mol}
     amounts = [(p + name, base * f) for name, base in bases.items() for p, f in prefixes.items()]
     return [
-        *((name, units.s * seconds) for name, seconds in times.items()),
+        *((name, units.s * seconds) for name, seconds in SECONDS.items()),
         *[("L", units.L), ("cm³", units.L / 1000), *amounts],
         *((f"{name}/L", amount / units.L) for name, amount in amounts),
         *(
             (f"{name}/{time}", amount / (units.s * seconds))
             for name, amount in [("1", units.dimensionless), ("L", units.L), *amounts]
-            for time, seconds in times.items()
+            for time, seconds in SECONDS.items()
         ),
     ]

@@ -1,6 +1,7 @@
 """Fixing a model's parameters by any name that they go by."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from chi_pk.likelihood.lowering import correlation_of, lower
 from chi_pk.likelihood.quantities import SPREADS, Quantities
 from chi_pk.model import edits
 from chi_pk.model.fixing import changes_of, fixed_number
+from chi_pk.model.links import LINKS
 from chi_pk.model.model import Model
 from chi_pk.model.prior import Prior
 
@@ -33,16 +35,17 @@ def fixed_by_any_name(model: Model, name_value_dict: Any, only_free: bool = Fals
     values: dict[str, float | None] = {}
     given: dict[str, str] = {}
     correlations = []
-    for name, value in changes.items():
+    for typed, value in changes.items():
+        name, value = _without_link(typed, value, quantities)
         if only_free and name not in quantities.places:
             continue
         index, is_quantity = quantities.place(name, free=False)
         declared = quantities.declared[index]
         if only_free and model.by_name[declared].fixed:
             continue
-        if given.setdefault(declared, name) != name and not only_free:
+        if given.setdefault(declared, typed) != typed and not only_free:
             raise ValueError(
-                f"{given[declared]!r} and {name!r} are the same parameter. Name it once."
+                f"{given[declared]!r} and {typed!r} are the same parameter. Name it once."
             )
         number = values[declared] = None if value is None else fixed_number(name, value)
         if number is not None and quantities.roles[index].kind == "correlation":
@@ -80,6 +83,16 @@ def fixed_quantities(model: Model) -> dict[str, float]:
         if label and quantities.roles[source].kind != "correlation"
     }
     return by_label | {name: value for name, value in by_name.items() if value is not None}
+
+
+@np.errstate(over="ignore")
+def _without_link(name: str, value: Any, quantities: Quantities) -> tuple[str, Any]:
+    """A text's typical value goes by ``log(tvCL)`` too, which is its θ beside a random effect."""
+    call = re.fullmatch(r"(log|logit)\((.+)\)", str(name))
+    if name in quantities.places or not call or call[2] not in quantities.model.shared:
+        return name, value
+    link = LINKS[call[1]]
+    return call[2], None if value is None else link.invert(np.array(fixed_number(name, value)))
 
 
 def _other_priors(model: Model, quantities: Quantities, held: set[str]) -> Iterator[Prior]:

@@ -151,7 +151,8 @@ class Likelihood:
         """The population of these subjects, in which z is the bottom level."""
         if not self.submodels.names:
             raise ValueError("Every parameter is fixed. Free one, and give its value in initial.")
-        return FlatPopulation(self.quantities.plan, self.covariates).recentred(0)
+        plan = self.quantities.plan
+        return FlatPopulation(plan, self.covariates, np.zeros(len(plan.hierarchical_dims())))
 
     @property
     def n_ids(self) -> int:
@@ -251,7 +252,7 @@ class Likelihood:
     @cached_property
     def weights(self) -> Weights:
         """Where θ holds networks' weights."""
-        return Weights(self.submodels, self.flat)
+        return Weights(self.submodels, self.quantities)
 
     @cached_property
     def prior(self) -> Any:

@@ -47,10 +47,7 @@ class Quantities:
         }
         self._from_components, self.declared = model.from_components, model.free_names
         self._parameters = [model.by_name[name] for name in self.declared]
-        self.links: list[type[Link]] = [Link] * len(dims)
-        for term in plan.of("gaussian"):
-            for dim, link in zip(term.dims, term.links, strict=True):
-                self.links[dim] = link
+        self.links = [link or Link for link in plan.links()]
         self.centres, self.spreads = self._sources(CENTRES), self._sources(SPREADS)
         is_class = [model.mixture is not None and name == model.mixture.name for name in dims]
         self.shown = [d for d in range(len(dims)) if d not in self.deviations and not is_class[d]]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chi_pk.arrays import Array, Indices, starts_of
+from chi_pk.data.order import latest
 from chi_pk.data.schedule import RESET, SAMPLE, Schedule
 
 
@@ -60,6 +61,5 @@ def with_extra_samples(schedule: Schedule, extras: Indices) -> tuple[Schedule, I
 
 def previous_of(chosen: np.ndarray, owners: Indices) -> Indices:
     """For each item, the latest ``chosen`` one before it that has the same owner, or -1."""
-    latest = np.maximum.accumulate(np.where(chosen, np.arange(len(chosen)), -1))
-    before = np.append(-1, latest)[:-1]
+    before = np.append(-1, latest(chosen))[:-1]
     return np.where(owners[before] == owners, before, -1)

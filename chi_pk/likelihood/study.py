@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
-from chi_pk.data.cells import DOSE_COLUMNS, REGIMEN, key_of, listed
+from chi_pk.data.cells import DOSE_COLUMNS, key_of, listed
 from chi_pk.data.dose_needs import require_doses
 from chi_pk.data.further import read_like
 from chi_pk.data.long_format import Keys, LongFormat
@@ -89,7 +89,7 @@ class Study:
         """Another event table, read as this one was and under the same names."""
         table = read_like(events, self.table)
         cells = table.cells
-        has_dose_column = cells.source == REGIMEN or any(name in cells for name in DOSE_COLUMNS)
+        has_dose_column = cells.from_regimen or any(name in cells for name in DOSE_COLUMNS)
         if len(self.table.doses) and not has_dose_column:
             warnings.warn(
                 f"{cells.source} has no column AMT, so nobody in it is dosed, though the problem's "

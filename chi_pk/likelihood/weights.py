@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
-from chi_pk.likelihood.population.flat import FlatPopulation
+from chi_pk.likelihood.quantities import Quantities
 from chi_pk.likelihood.submodels import Submodels
 from chi_pk.symbolic.networks import MLP
 
@@ -39,24 +39,25 @@ class Weights:
         l2: The strength of the penalty on each θ.
     """
 
-    def __init__(self, submodels: Submodels, flat: FlatPopulation):
-        self.mask, self.l2 = np.zeros(flat.n_parameters, bool), np.zeros(flat.n_parameters)
+    def __init__(self, submodels: Submodels, quantities: Quantities):
+        n = len(quantities.names)
+        self.mask, self.l2 = np.zeros(n, bool), np.zeros(n)
         self.networks: list[Network] = []
         description = submodels.dynamics.description
         if description is None or not description.networks:
             return
-        free = {role.dims[0]: i for i, role in enumerate(flat.roles) if role.kind == "pooled"}
-        held = {role.dims[0]: value for role, value in flat.fixed if role.kind == "pooled"}
+        roles = enumerate(quantities.roles)
+        sources = {role.dims[0]: i for i, role in roles if role.kind == "pooled"}
         for name, mlp in description.networks.items():
             places, constants = np.full(mlp.n_weights, -1), np.zeros(mlp.n_weights)
             for i in range(mlp.n_weights):
                 index = description.weight_slices[name].start + i
                 if (dim := submodels.columns[index]) is None:
                     constants[i] = submodels.fixed.values[index]
-                elif dim in free:
-                    places[i] = free[dim]
-                elif dim in held:
-                    constants[i] = held[dim]
+                elif sources.get(dim, n) < n:
+                    places[i] = sources[dim]
+                elif dim in sources:
+                    constants[i] = quantities.plan.constants[sources[dim] - n]
                 else:
                     raise ValueError(
                         f"The weight {submodels.names[dim]} must be pooled. For random effects, "

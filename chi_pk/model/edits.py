@@ -61,13 +61,6 @@ def with_terms(model: Model, terms: Iterable[Term], parameters: Iterable[Paramet
     return model.changed(terms=tuple(terms), parameters=tuple(listed))
 
 
-def without_terms(model: Model, terms: Collection[Term]) -> Model:
-    """Without some terms and their population parameters."""
-    kept = tuple(term for term in model.terms if not any(term is other for other in terms))
-    names = {name for term in terms for name in term.parameters}
-    return without_parameters(model, names).changed(terms=kept)
-
-
 def with_pooled(model: Model, names: Sequence[str]) -> Model:
     """With these shared parameters as a pooled term, whose sources are ``Pooled <name>``."""
     if not names:
@@ -98,7 +91,8 @@ def with_occasions(model: Model, column: str | None, names: Sequence[str]) -> Mo
     An SD that was fixed stays so.
     """
     before = [term for term in model.terms if term.by]
-    bare = without_terms(model, before)
+    bare = without_parameters(model, {name for term in before for name in term.parameters})
+    bare = bare.changed(terms=tuple(term for term in model.terms if not term.by))
     if column is None:
         return bare
     if not isinstance(model.dynamics, Equations):
@@ -150,8 +144,9 @@ def for_subjects(model: Model, n_subjects: int) -> Model:
         terms[position] = term.changed(own=own, sources=tuple(names))
         if len(names) == len(term.sources):
             continue
-        first = min(i for i, each in enumerate(parameters) if each.name in term.sources)
-        parameters = [each for each in parameters if each.name not in term.sources]
+        before = set(term.sources)
+        first = min(i for i, each in enumerate(parameters) if each.name in before)
+        parameters = [each for each in parameters if each.name not in before]
         parameters[first:first] = [model.by_name.get(n, Parameter(n)) for n in map(str, names)]
     return model.changed(terms=tuple(terms), parameters=tuple(parameters))
 

@@ -41,8 +41,7 @@ class FixedParameters:
                 values.pop(index, None)
             elif name in changes:
                 values[index] = fixed_number(name, changes[name])
-        unknown = [name for name in changes if name not in names]
-        if warn and unknown:
+        if warn and (unknown := [name for name in changes if name not in names]):
             warnings.warn(
                 f"{unknown} cannot be fixed or freed: the parameters are {list(names)}.",
                 UserWarning,

@@ -24,7 +24,8 @@ class Frozen:
 
     def _fields(self) -> dict[str, Any]:
         kind: type = type(self)
-        return {name: getattr(self, name) for name in _field_names(kind)}
+        own = vars(self)
+        return {name: own[name] for name in _field_names(kind)}
 
 
 @cache

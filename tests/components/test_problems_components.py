@@ -160,3 +160,24 @@ def test_a_population_with_occasions_has_every_method():
     assert model.get_parameter_names() == list("abcde")
     model.set_parameter_names(None)
     assert model.get_parameter_names() == names
+
+
+def test_two_population_parameters_of_one_name_are_refused():
+    alike = chi.LogNormalModel()
+    alike.set_parameter_names(["Same", "Same"])
+    with pytest.raises(ValueError, match="Two parameters have the name 'Same a'"):
+        problem_of({"a": alike})
+
+
+def test_special_blocks_follow_interleaved_dimensions_and_count_free_parameters():
+    problem = problem_of({("a", "Sigma"): chi.PooledModel(2), "k": chi.LogNormalModel()})
+    model = posterior_of(problem).get_population_model()
+    assert model.get_special_dims() == ([[0, 1, 0, 2, True], [2, 3, 0, 2, True]], 2, 0)
+    psi = model.compute_individual_parameters([5, 6, 0, 1], [[0, 2, 0], [0, 3, 0]])
+    assert_allclose(psi, [[5, 2, 6], [5, 3, 6]])
+
+    held = chi.ReducedPopulationModel(
+        chi.ComposedPopulationModel([chi.GaussianModel(), chi.PooledModel(), chi.PooledModel()])
+    )
+    held.fix_parameters({"Std. Dim. 1": 1, "Pooled Dim. 2": 1})
+    assert held.get_special_dims() == ([[1, 2, 1, 1, True], [2, 3, 1, 2, True]], 2, 0)

@@ -106,7 +106,7 @@ def test_the_format_has_every_field():
         Estimate: {*ESTIMATE, "history"},
     }
     elsewhere = {Solver: {"lanes"}, Description: {"species"}}
-    elsewhere[Cells] = {"source", "index", "invents_ids"}
+    elsewhere[Cells] = {"source", "index", "from_regimen", "invents_ids"}
     for kind, names in (listed | JSON_FIELDS).items():
         held = getattr(kind, "_fields", None)
         held = [field.name for field in fields(kind)] if is_dataclass(kind) else held

@@ -91,6 +91,23 @@ def test_a_correlation_is_fixed_with_its_variances():
     assert_allclose(problem.fit("focei").omega, [[0.04, 0.03], [0.03, 0.09]])
 
 
+def test_a_typical_value_is_fixed_by_the_name_that_its_theta_has():
+    text = """
+        tv = parameter(2, lower=0)
+        share = parameter(0.3, lower=0, upper=1)
+        a, b ~ random(0.1, 0, 0.1)
+        y ~ normal(tv * exp(a) + expit(logit(share) + b), 1)
+    """
+    problem = problem_of(text)
+    assert problem.likelihood().names[:2] == ["log(tv)", "logit(share)"]
+    problem.fix_parameters({"log(tv)": np.log(5), "logit(share)": 0})
+    assert [own.value for own in problem.model.parameters if own.fixed] == pytest.approx([5, 0.5])
+    problem.fix_parameters({"log(tv)": None})
+    assert problem.get_parameter_names()[0] == "tv"
+    with pytest.raises(ValueError, match="are the same parameter"):
+        problem.fix_parameters({"log(tv)": 1, "tv": 1})
+
+
 def test_fixing_drops_only_the_parameters_own_prior():
     problem = problem_of(BLOCK)
     problem.set_log_prior(pints.ComposedLogPrior(*[priors.Normal(0.2, 1)] * 5))

@@ -1,16 +1,15 @@
-"""Independent population models side by side."""
+"""Independent population models side by side, or with their dimensions interleaved."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from chi_pk.components.population.base import PopulationModel, labels, numbered
-from chi_pk.components.population.flattening import add_terms
-from chi_pk.components.population.views import BuiltInModel
+from chi_pk.components.population.nesting import NestingModel
 from chi_pk.likelihood.population.plan import Plan
 
 
-class ComposedPopulationModel(BuiltInModel):
+class ComposedPopulationModel(NestingModel):
     """Joins the dimensions, parameters and covariates of its submodels, in their order.
 
     The submodels are kept, but one that appears again is copied. If two parameters share a name,
@@ -18,18 +17,18 @@ class ComposedPopulationModel(BuiltInModel):
     """
 
     def __init__(self, population_models: Sequence[PopulationModel]):
-        self._models: list[PopulationModel] = []
+        models: list[PopulationModel] = []
         seen: set[int] = set()
         for model in population_models:
             if not isinstance(model, PopulationModel):
                 raise TypeError(f"Each submodel must be a PopulationModel, not {model!r}.")
             held = {id(member) for member in model.held_models()}
-            self._models.append(copy.deepcopy(model) if held & seen else model)
+            models.append(copy.deepcopy(model) if held & seen else model)
             seen |= held
-        counts = {model.n_ids() for model in self._models} - {1}
+        counts = {model.n_ids() for model in models} - {1}
         if len(counts) > 1:
             raise ValueError(f"The submodels differ in their numbers of individuals: {counts}.")
-        super().__init__(sum(model.n_dim() for model in self._models))
+        super().__init__(models)
         names = self.get_parameter_names()
         if len(set(names)) < len(names):
             self.set_dim_names(numbered("Dim.", self.n_dim()))
@@ -38,93 +37,38 @@ class ComposedPopulationModel(BuiltInModel):
         """The submodels."""
         return list(self._models)
 
+
+class ScatteredPopulationModel(ComposedPopulationModel):
+    """Composed submodels whose dimensions are not side by side.
+
+    ``places`` gives the position of each of the submodels' dimensions. Population parameters and
+    the bottom level of a hierarchy keep the submodels' order.
+    """
+
+    def __init__(self, population_models: Sequence[PopulationModel], places: Sequence[int]):
+        self._places = list(places)
+        super().__init__(population_models)
+
     def get_dim_names(self) -> list[str]:
         """The names of all dimensions."""
-        return [name for model in self._models for name in model.get_dim_names()]
+        return [name for _, name in sorted(zip(self._places, super().get_dim_names(), strict=True))]
 
     def set_dim_names(self, names: Sequence[Any] | None = None) -> None:
         """Name all dimensions. ``None`` restores each submodel's defaults."""
-        for model, own in self._shares(names, lambda model: model.n_dim(), "dimensions"):
-            model.set_dim_names(own)
-
-    def n_ids(self) -> int:
-        """The number of individuals."""
-        return max(model.n_ids() for model in self._models)
-
-    def set_n_ids(self, n_ids: int) -> None:
-        """Set the number of individuals in all submodels."""
-        super().set_n_ids(n_ids)
-        for model in self._models:
-            model.set_n_ids(n_ids)
-
-    def n_covariates(self) -> int:
-        """The number of covariate columns of all submodels."""
-        return sum(model.n_covariates() for model in self._models)
-
-    def get_covariate_names(self) -> list[str]:
-        """The name of each covariate column."""
-        return [name for model in self._models for name in model.get_covariate_names()]
-
-    def set_covariate_names(self, names: Sequence[Any] | None = None) -> None:
-        """Name all covariate columns. ``None`` restores each submodel's defaults."""
-        for model, own in self._shares(names, lambda model: model.n_covariates(), "covariates"):
-            model.set_covariate_names(own)
-
-    def n_parameters(self) -> int:
-        """The number of population parameters."""
-        return sum(model.n_parameters() for model in self._models)
-
-    def get_parameter_names(self, exclude_dim_names: bool = False) -> list[str]:
-        """The names of all parameters, with or without those of their dimensions."""
-        # A user's model need not take the argument, unless it is asked to shorten its names.
-        options = {"exclude_dim_names": True} if exclude_dim_names else {}
-        return [name for model in self._models for name in model.get_parameter_names(**options)]
-
-    def set_parameter_names(self, names: Sequence[Any] | None = None) -> None:
-        """Set the kind of each parameter. ``None`` restores the defaults."""
-        for model, own in self._shares(names, lambda model: model.n_parameters(), "parameters"):
-            model.set_parameter_names(own)
-
-    def get_special_dims(self) -> tuple[list[list[Any]], int, int]:
-        """The pooled and heterogeneous blocks, and the number of dimensions of each sort."""
-        blocks, n_pooled, n_heterogeneous, dim, parameter = [], 0, 0, 0, 0
-        for model in self._models:
-            own, pooled, heterogeneous = model.get_special_dims()
-            for first_dim, end_dim, first, end, is_pooled in own:
-                blocks.append(
-                    [dim + first_dim, dim + end_dim, parameter + first, parameter + end, is_pooled]
-                )
-            n_pooled += pooled
-            n_heterogeneous += heterogeneous
-            dim += model.n_dim()
-            parameter += model.n_parameters()
-        return blocks, n_pooled, n_heterogeneous
+        if names is not None:
+            given = labels(names, self.n_dim(), "dimensions")
+            names = [given[place] for place in self._places]
+        super().set_dim_names(names)
 
     def add_terms(self, plan: Plan, sources: Sequence[int], columns: Sequence[int]) -> None:
-        for model in self._models:
-            n_own, n_columns = model.n_parameters(), model.n_covariates()
-            add_terms(model, plan, sources[:n_own], columns[:n_columns])
-            sources, columns = sources[n_own:], columns[n_columns:]
+        n_terms, offset = len(plan.terms), plan.n_dim
+        super().add_terms(plan, sources, columns)
+        for term in plan.terms[n_terms:]:
+            term.dims = [offset + self._places[dim - offset] for dim in term.dims]
 
-    def n_parameters_for(self, n_ids: int) -> int:
-        return sum(model.n_parameters_for(n_ids) for model in self._models)
 
-    def bare_names(self) -> list[str]:
-        return [name for model in self._models for name in model.bare_names()]
-
-    def held_models(self) -> list[PopulationModel]:
-        return [self, *(held for model in self._models for held in model.held_models())]
-
-    def structure_key(self) -> Any:
-        return [model.structure_key() for model in self._models]
-
-    def _shares(
-        self, names: Sequence[Any] | None, count: Callable[[PopulationModel], int], what: str
-    ) -> Iterator[tuple[PopulationModel, list[str] | None]]:
-        """Each submodel with its part of ``names``."""
-        rest = None if names is None else labels(names, count(self), what)
-        for model in self._models:
-            own, rest = (
-                (None, None) if rest is None else (rest[: count(model)], rest[count(model) :])
-            )
-            yield model, own
+def joined(models: Sequence[PopulationModel], places: list[int] | None) -> PopulationModel:
+    """The models as one, with their dimensions at these positions, or else in their order."""
+    if places is None or places == sorted(places):
+        return ComposedPopulationModel(models)
+    return ScatteredPopulationModel(models, places)

@@ -9,20 +9,19 @@ from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array, Seed
 from chi_pk.components.population.base import PopulationModel, labels
-from chi_pk.components.population.composed import ComposedPopulationModel
 from chi_pk.components.population.covariates import (
     CovariateModel,
     LinearCovariateModel,
     index_pairs,
 )
 from chi_pk.components.population.flattening import add_terms
+from chi_pk.components.population.nesting import NestingModel
 from chi_pk.components.population.simple import HeterogeneousModel
-from chi_pk.components.population.wrapper import WrappingModel
 from chi_pk.likelihood.population.plan import Effect, Plan
 from chi_pk.ownership import is_users
 
 
-class CovariatePopulationModel(WrappingModel):
+class CovariatePopulationModel(NestingModel):
     """Individual i follows ``population_model`` with the parameters that its covariates give it.
 
     Both models are copied. At first covariates act on every parameter but the correlations,
@@ -42,7 +41,7 @@ class CovariatePopulationModel(WrappingModel):
             raise TypeError(
                 f"The covariate model must be a CovariateModel, not {covariate_model!r}."
             )
-        if isinstance(population_model, ComposedPopulationModel | WrappingModel):
+        if isinstance(population_model, NestingModel):
             raise TypeError(
                 f"Covariates cannot act on a {type(population_model).__name__}. Give them to the "
                 "simple models inside it."
@@ -52,7 +51,8 @@ class CovariatePopulationModel(WrappingModel):
                 "Covariates cannot act on a HeterogeneousModel: each individual already has its "
                 "own parameters."
             )
-        super().__init__(copy.deepcopy(population_model))
+        self.wrapped = copy.deepcopy(population_model)
+        super().__init__([self.wrapped])
         self._covariate_model = copy.deepcopy(covariate_model)
         self._shape = (population_model.n_covariate_kinds(), self.n_dim())
         self._selected: list[list[int]] = []
@@ -159,6 +159,9 @@ class CovariatePopulationModel(WrappingModel):
         ):
             targets = [(position, columns[column]) for position, column in self._targets()]
         plan.terms[-1].effect = Effect(model, sources[n_own:], columns, self._shape[0], targets)
+
+    def n_parameters_for(self, n_ids: int) -> int:
+        return self.n_parameters()
 
     def bare_names(self) -> list[str]:
         effects = self._covariate_model.get_parameter_names(exclude_cov_names=True)

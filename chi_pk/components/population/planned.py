@@ -4,10 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from chi_pk.arrays import Array
 from chi_pk.components.population.base import labels
 from chi_pk.components.population.views import BuiltInModel
 from chi_pk.likelihood.population.plan import Plan
@@ -48,23 +44,6 @@ class PlannedPopulationModel(BuiltInModel):
     def get_covariate_names(self) -> list[str]:
         """The names of the covariates."""
         return list(self._covariates)
-
-    def get_special_dims(self) -> tuple[list[list[Any]], int, int]:
-        """A block for each pooled or heterogeneous dimension, and the number of each sort."""
-        blocks, n = [], len(self._names)
-        for term in self._plan.terms:
-            sources = [source for source in term.sources if source < n]
-            span = min(sources, default=0), max(sources, default=-1) + 1
-            for dim in sorted(set(term.dims) - set(term.hierarchical_dims())):
-                blocks.append([dim, dim + 1, *span, term.family == "pooled"])
-        n_pooled = sum(block[4] for block in blocks)
-        return sorted(blocks), n_pooled, len(blocks) - n_pooled
-
-    def bottom_of(self, eta: ArrayLike) -> Array:
-        values = np.asarray(eta, dtype=float)
-        own = [dim for term in self._plan.terms for dim in term.hierarchical_dims()]
-        is_whole = values.shape[1:] == (self.n_dim(),)
-        return values[:, own] if is_whole else super().bottom_of(eta)
 
     def add_terms(self, plan: Plan, sources: Sequence[int], columns: Sequence[int]) -> None:
         own = self._plan

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array
 from chi_pk.components.population.base import PopulationModel
 from chi_pk.components.population.flattening import add_terms
-from chi_pk.components.population.wrapper import WrappingModel
+from chi_pk.components.population.nesting import NestingModel
 from chi_pk.likelihood.population.plan import Plan
 from chi_pk.model.fixing import FixedParameters
 
 
-class ReducedPopulationModel(WrappingModel):
+class ReducedPopulationModel(NestingModel):
     """Keeps a population model, and shows only the parameters that are not fixed."""
 
     def __init__(self, population_model: PopulationModel):
         if not isinstance(population_model, PopulationModel):
             raise TypeError(f"The model must be a PopulationModel, not {population_model!r}.")
-        super().__init__(population_model)
+        super().__init__([population_model])
+        self.wrapped = population_model
         self._fixing = FixedParameters(0)
         self._names_when_fixed: list[str] = []
 
@@ -43,8 +43,7 @@ class ReducedPopulationModel(WrappingModel):
 
     def get_parameter_names(self, exclude_dim_names: bool = False) -> list[str]:
         """The names of the free parameters, with or without those of their dimensions."""
-        options = {"exclude_dim_names": True} if exclude_dim_names else {}
-        return self._fixed.free_of(self.wrapped.get_parameter_names(**options))
+        return self._fixed.free_of(super().get_parameter_names(exclude_dim_names))
 
     def set_parameter_names(self, names: Sequence[Any] | None = None) -> None:
         """Set the kind of each free parameter. ``None`` restores the defaults of all."""
@@ -57,26 +56,9 @@ class ReducedPopulationModel(WrappingModel):
         self.fix_parameters({})  # Notes the present names, by which values are carried over.
         super().set_n_ids(n_ids)
 
-    def n_covariates(self) -> int:
-        """The number of covariates."""
-        return self.wrapped.n_covariates()
-
-    def get_covariate_names(self) -> list[str]:
-        """The names of the covariates."""
-        return self.wrapped.get_covariate_names()
-
     def set_covariate_names(self, names: Sequence[Any] | None = None) -> None:
         """Name the covariates. ``None`` restores the defaults."""
         self.wrapped.set_covariate_names(names)
-
-    def get_special_dims(self) -> tuple[list[list[Any]], int, int]:
-        """As in the wrapped model, but positions count free parameters only."""
-        blocks, n_pooled, n_heterogeneous = super().get_special_dims()
-        free = self._fixed.free
-        blocks = [
-            [*block[:2], *np.searchsorted(free, block[2:4]).tolist(), block[4]] for block in blocks
-        ]
-        return blocks, n_pooled, n_heterogeneous
 
     def compute_individual_parameters(  # type: ignore[override]
         self,

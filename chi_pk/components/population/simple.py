@@ -138,10 +138,6 @@ class PooledModel(SimpleModel):
 
     parameter_kinds = ("Pooled",)
 
-    def get_special_dims(self) -> tuple[list[list[Any]], int, int]:
-        """One pooled block over all dimensions."""
-        return [[0, self.n_dim(), 0, self.n_dim(), True]], self.n_dim(), 0
-
     def compute_individual_parameters(
         self, parameters: ArrayLike, eta: Any = None, *args: Any, **kwargs: Any
     ) -> Array:
@@ -180,10 +176,6 @@ class HeterogeneousModel(SimpleModel):
         super().set_n_ids(n_ids)
         if self.n_ids() != before or no_shortcut:
             self._parameter_names = self.default_names()
-
-    def get_special_dims(self) -> tuple[list[list[Any]], int, int]:
-        """One heterogeneous block over all dimensions."""
-        return [[0, self.n_dim(), 0, self.n_parameters(), False]], 0, self.n_dim()
 
     def compute_individual_parameters(
         self, parameters: ArrayLike, eta: Any = None, *args: Any, **kwargs: Any

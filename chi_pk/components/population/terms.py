@@ -8,8 +8,8 @@ import myokit
 
 from chi_pk.components import population as classes
 from chi_pk.components.population import PopulationModel, ReducedPopulationModel
+from chi_pk.components.population.composed import joined
 from chi_pk.components.population.flattening import plan_of
-from chi_pk.components.population.named import joined
 from chi_pk.likelihood.population import plan as planned
 from chi_pk.model.model import Model
 from chi_pk.model.parts import OwnShifts, Parameter, Shift, Term
@@ -31,15 +31,19 @@ _OTHERS = {
 
 
 def terms_of(population: PopulationModel, dims: list[str]) -> tuple[list[Term], list[Parameter]]:
+    """The model's terms over these dimensions, and its parameters with those that are fixed."""
     plan, covariates = plan_of(population), population.get_covariate_names()
+    names = population.get_parameter_names()
     pairs = list(zip(plan.constant_names, plan.constants, strict=True))
-    sources = [*population.get_parameter_names(), *(name or value for name, value in pairs)]
+    sources = [*names, *(name or value for name, value in pairs)]
     fixed = {name: value for name, value in pairs if name is not None}
     while isinstance(population, ReducedPopulationModel) and not is_users(
         population, "compute_log_likelihood"
     ):
         population = population.get_population_model()
-    names = dict.fromkeys([*population.get_parameter_names(), *fixed])
+        names = population.get_parameter_names()
+    listed = set(names)
+    names = [*names, *(name for name in fixed if name not in listed)]
     parameters = [Parameter(name, fixed.get(name), fixed=name in fixed) for name in names]
     return [_named(term, dims, sources, covariates) for term in plan.terms], parameters
 

@@ -1,7 +1,8 @@
 """chi's methods for one parameter vector, as views of the batch interface."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +17,30 @@ from chi_pk.likelihood.population.plan import Plan
 class BuiltInModel(PopulationModel):
     """A model that describes itself by terms, from which all its numbers follow."""
 
+    def __deepcopy__(self, memo: dict) -> Self:
+        # Most attributes are counts and lists of names, which the general way copies slowly.
+        twin = memo[id(self)] = object.__new__(type(self))
+        for name, value in vars(self).items():
+            if type(value) is list:
+                value = [own if type(own) is str else copy.deepcopy(own, memo) for own in value]
+            elif not isinstance(value, int):
+                value = copy.deepcopy(value, memo)
+            setattr(twin, name, value)
+        return twin
+
     def n_hierarchical_parameters(self, n_ids: int) -> tuple[int, int]:
         """The numbers of bottom-level and of population parameters, for ``n_ids`` individuals."""
         return int(n_ids) * self.n_hierarchical_dim(), self.n_parameters_for(int(n_ids))
+
+    def get_special_dims(self) -> tuple[list[list[Any]], int, int]:
+        """The pooled and heterogeneous blocks, and the number of dimensions of each sort.
+
+        A block is ``[first_dim, end_dim, first_parameter, end_parameter, is_pooled]``. Its
+        dimensions are consecutive, and its positions count free parameters only.
+        """
+        blocks = self.own_plan().special_blocks()
+        n_pooled = sum(end - first for first, end, *_, is_pooled in blocks if is_pooled)
+        return blocks, n_pooled, sum(end - first for first, end, *_ in blocks) - n_pooled
 
     def compute_log_likelihood(
         self, parameters: ArrayLike, observations: ArrayLike, covariates: ArrayLike | None = None
@@ -92,11 +114,15 @@ class BuiltInModel(PopulationModel):
         """
         raise NotImplementedError
 
-    def flat_for(self, n_ids: int, covariates: ArrayLike | None) -> FlatPopulation:
-        # Not `flatten`: that would call back into the methods of a user's subclass.
+    def own_plan(self) -> Plan:
+        # Not `plan_of`: that would call back into the methods of a user's subclass.
         plan = Plan(self.n_parameters())
         self.add_terms(plan, range(plan.n_parameters), range(self.n_covariates()))
-        return FlatPopulation(plan, covariate_rows(covariates, n_ids, self.n_covariates()))
+        return plan
+
+    def flat_for(self, n_ids: int, covariates: ArrayLike | None) -> FlatPopulation:
+        rows = covariate_rows(covariates, n_ids, self.n_covariates())
+        return FlatPopulation(self.own_plan(), rows)
 
     def checked_theta(self, parameters: ArrayLike) -> Array:
         """The parameters as a batch of one."""
@@ -120,15 +146,13 @@ class BuiltInModel(PopulationModel):
 
     def bottom_of(self, eta: ArrayLike) -> Array:
         """``(n_ids, n_hierarchical_dim)``, from η with or without the other dimensions."""
-        values = np.asarray(eta, dtype=float)
-        n_dim, n_own = self.n_dim(), self.n_hierarchical_dim()
-        if values.ndim < 2 and values.size in (self.n_ids() * n_dim, self.n_ids() * n_own):
-            values = values.reshape(self.n_ids(), values.size // self.n_ids())
-        if values.ndim == 2 and values.shape[1] == n_own:
+        values, own = np.asarray(eta, dtype=float), self.own_plan().hierarchical_dims()
+        n_ids, n_dim = self.n_ids(), self.n_dim()
+        if values.ndim < 2 and values.size in (n_ids * n_dim, n_ids * len(own)):
+            values = values.reshape(n_ids, values.size // n_ids)
+        if values.ndim == 2 and values.shape[1] == len(own) < n_dim:
             return values
-        table = self.checked_table(values)
-        special = [range(first, end) for first, end, *_ in self.get_special_dims()[0]]
-        return np.delete(table, [dim for dims in special for dim in dims], axis=1)
+        return self.checked_table(values)[:, own]
 
 
 def evaluated(flat: FlatPopulation, theta: Array, tables: Array) -> Evaluation:

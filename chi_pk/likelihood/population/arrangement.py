@@ -12,9 +12,10 @@ from chi_pk.likelihood.population.design import LinearDesign, LoopedEffect
 from chi_pk.likelihood.population.gaussian_block import GaussianBlock
 from chi_pk.likelihood.population.looped_block import LoopedBlock
 from chi_pk.likelihood.population.plan import Plan, Term
-from chi_pk.likelihood.population.roles import Role, correlation_blocks_of, roles_of, support_of
+from chi_pk.likelihood.population.roles import Role, roles_of
 from chi_pk.likelihood.population.truncated_block import TruncatedBlock
-from chi_pk.model.links import Link
+
+_SUPPORTS = {"sd": (0.0, np.inf), "scale": (0.0, np.inf), "correlation": (-1.0, 1.0)}
 
 
 class _Place(NamedTuple):
@@ -49,13 +50,12 @@ class Arrangement:
         self.plan, self.covariates, self._declared = plan, covariates, weights is None
         self.n_ids = covariates.shape[-2]
         self.n_dim, self.n_parameters = plan.n_dim, plan.n_parameters
-        self.hierarchical_dims = [dim for term in plan.terms for dim in term.hierarchical_dims()]
+        self.hierarchical_dims = plan.hierarchical_dims()
         self.n_hierarchical_dim = len(self.hierarchical_dims)
         gaussians, pooled = plan.of("gaussian"), plan.of("pooled")
         self.gaussian_dims = [dim for term in gaussians for dim in term.dims]
         self.gaussian_columns = [self.hierarchical_dims.index(dim) for dim in self.gaussian_dims]
-        links = dict(pair for term in gaussians for pair in zip(term.dims, term.links, strict=True))
-        self.links: list[type[Link] | None] = [links.get(dim) for dim in range(self.n_dim)]
+        self.links = plan.links()
 
         # The design's rows, each as (first dimension of its term, position in the term).
         slots: list[tuple[int, int]] = []
@@ -109,11 +109,21 @@ class Arrangement:
     @cached_property
     def correlation_blocks(self) -> list[Indices]:
         """The positions in θ of each wholly free correlation matrix, as in ``np.triu_indices``."""
-        return correlation_blocks_of(self.plan)
+        blocks = [term.sources[2 * len(term.dims) :] for term in self.plan.of("gaussian")]
+        return [np.array(block) for block in blocks if block and max(block) < self.n_parameters]
 
     def support(self, psi_lower: ArrayLike = -np.inf) -> tuple[Array, Array]:
         """The lower and upper end of each θ. Pooled and heterogeneous ones take that of their ψ."""
-        return support_of(self.roles, np.full(self.n_dim, psi_lower, dtype=float))
+        ends = np.full((2, self.n_parameters), [[-np.inf], [np.inf]])
+        least = np.full(self.n_dim, psi_lower, dtype=float)
+        for index, role in enumerate(self.roles):
+            if role.shifted:  # Only the sum of an intercept and its effects is bounded.
+                continue
+            if role.kind in ("pooled", "heterogeneous"):
+                ends[0, index] = least[role.dims[0]]
+            elif role.kind in _SUPPORTS:
+                ends[:, index] = _SUPPORTS[role.kind]
+        return ends[0], ends[1]
 
     def bottom_support(self) -> tuple[Array, Array]:
         """The lower and upper end of each bottom-level column, as far as they are known."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from chi_pk.model.links import Link
@@ -37,12 +38,15 @@ class Term:
     columns: Sequence[int] = ()  # The covariates that object takes.
     effect: Effect | None = None
 
+    def special_blocks(self) -> list[list[Any]]:
+        """As a model's ``get_special_dims`` has them, by positions in ``dims`` and ``sources``."""
+        if self.family in ("pooled", "heterogeneous"):
+            return [[0, len(self.dims), 0, len(self.sources), self.family == "pooled"]]
+        return self.model.get_special_dims()[0] if self.family == "own" else []
+
     def hierarchical_dims(self) -> list[int]:
         """The dimensions that have a value of their own for each individual."""
-        if self.family in ("pooled", "heterogeneous"):
-            return []
-        blocks = self.model.get_special_dims()[0] if self.family == "own" else []
-        special = {dim for first, end, *_ in blocks for dim in range(first, end)}
+        special = {dim for first, end, *_ in self.special_blocks() for dim in range(first, end)}
         return [dim for own, dim in enumerate(self.dims) if own not in special]
 
 
@@ -70,3 +74,26 @@ class Plan:
     def of(self, *families: str) -> list[Term]:
         """The terms of these families."""
         return [term for term in self.terms if term.family in families]
+
+    def links(self) -> list[type[Link] | None]:
+        """Each dimension's, or ``None`` outside the Gaussian family."""
+        pairs = (zip(term.dims, term.links, strict=True) for term in self.of("gaussian"))
+        return list(map(dict(chain(*pairs)).get, range(self.n_dim)))
+
+    def hierarchical_dims(self) -> list[int]:
+        """The dimension of each bottom-level column."""
+        return [dim for term in self.terms for dim in term.hierarchical_dims()]
+
+    def special_blocks(self) -> list[list[Any]]:
+        """The terms' blocks by positions in ψ and θ, with one for each run of dimensions."""
+        blocks, earlier, n = [], [-1], self.n_parameters
+        for term in self.terms:
+            for first, end, start, stop, is_pooled in term.special_blocks():
+                before = max(i for i in (*earlier, *term.sources[:start]) if i < n)
+                free = [i for i in term.sources[start:stop] if i < n]
+                span = min(free, default=before + 1), max(free, default=before) + 1
+                for _, run in groupby(enumerate(term.dims[first:end]), lambda own: own[1] - own[0]):
+                    dims = [dim for _, dim in run]
+                    blocks.append([dims[0], dims[-1] + 1, *span, is_pooled])
+            earlier += [*term.sources, *(term.effect.sources if term.effect else ())]
+        return sorted(blocks)

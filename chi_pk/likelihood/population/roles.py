@@ -1,14 +1,9 @@
-"""What each population parameter means, and which values it may take."""
+"""What each population parameter means."""
 
 from itertools import combinations
 from typing import NamedTuple
 
-import numpy as np
-
-from chi_pk.arrays import Array, Indices
 from chi_pk.likelihood.population.plan import Plan, Term
-
-_SUPPORTS = {"sd": (0.0, np.inf), "scale": (0.0, np.inf), "correlation": (-1.0, 1.0)}
 
 
 class Role(NamedTuple):
@@ -49,26 +44,6 @@ def roles_of(plan: Plan) -> list[Role]:
             dims = roles[source].dims + role.dims
             roles[source] = role._replace(dims=dims[:2] if role.kind == "correlation" else dims)
     return roles
-
-
-def support_of(roles: list[Role], psi_lower: Array) -> tuple[Array, Array]:
-    """The lower and upper end of each θ, given the lower end of each dimension's ψ."""
-    ends = np.full((2, len(roles)), [[-np.inf], [np.inf]])
-    for index, role in enumerate(roles):
-        # Only the sum of an intercept and its effects is bounded.
-        if role.shifted:
-            continue
-        if role.kind in ("pooled", "heterogeneous"):
-            ends[0, index] = psi_lower[role.dims[0]]
-        elif role.kind in _SUPPORTS:
-            ends[:, index] = _SUPPORTS[role.kind]
-    return ends[0], ends[1]
-
-
-def correlation_blocks_of(plan: Plan) -> list[Indices]:
-    """The positions in θ of each correlation matrix that has no fixed entry."""
-    blocks = [term.sources[2 * len(term.dims) :] for term in plan.of("gaussian")]
-    return [np.array(block) for block in blocks if block and max(block) < plan.n_parameters]
 
 
 def _own_roles(term: Term) -> list[Role]:
