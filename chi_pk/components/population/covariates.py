@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from chi_pk.arrays import Array, Indices
 from chi_pk.components.population.base import labels, numbered
 from chi_pk.components.population.flattening import covariate_rows
-from chi_pk.likelihood.population.design import LinearDesign
 
 
 class CovariateModel:
@@ -100,8 +99,10 @@ class LinearCovariateModel(CovariateModel):
         self, parameters: ArrayLike, pop_parameters: ArrayLike, covariates: ArrayLike
     ) -> Array:
         """ϑ as ``(n_ids, n_kinds, n_dim)``, given β and the ``(n_kinds, n_dim)`` array θ."""
-        design, values = self._design(parameters, pop_parameters, covariates)
-        return design.apply(values)[:, 0].T.reshape(-1, *np.shape(pop_parameters))
+        beta, theta, rows = self._checked(parameters, pop_parameters, covariates)
+        own = np.tile(theta, (len(rows), 1, 1))
+        own[:, *self._pairs.T] += rows @ beta.reshape(-1, self._n_cov).T
+        return own
 
     def compute_sensitivities(
         self,
@@ -111,30 +112,21 @@ class LinearCovariateModel(CovariateModel):
         dlogp_dvartheta: ArrayLike,
     ) -> tuple[Array, Array]:
         """The flat gradients in θ and in β, given the gradient in ϑ."""
-        design, _ = self._design(parameters, pop_parameters, covariates)
-        n_theta = np.size(pop_parameters)
-        upstream = np.asarray(dlogp_dvartheta, dtype=float).reshape(-1, n_theta)
-        gradient = design.pull_back(upstream.T[:, None])[0]
-        return gradient[:n_theta], gradient[n_theta:]
+        _, theta, rows = self._checked(parameters, pop_parameters, covariates)
+        upstream = np.asarray(dlogp_dvartheta, dtype=float).reshape(-1, *theta.shape)
+        return upstream.sum(0).ravel(), (upstream[:, *self._pairs.T].T @ rows).ravel()
 
-    def _design(
+    def _checked(
         self, parameters: ArrayLike, pop_parameters: ArrayLike, covariates: ArrayLike
-    ) -> tuple[LinearDesign, Array]:
-        """The design over the sources θ, β and 0, and their values."""
+    ) -> tuple[Array, Array, Array]:
         theta, beta = np.asarray(pop_parameters, dtype=float), np.asarray(parameters, dtype=float)
         if theta.ndim != 2 or beta.size != self.n_parameters():
             raise ValueError(
                 f"Give {self.n_parameters()} parameters, and population parameters shaped "
                 f"(n_kinds, n_dim), not the shapes {beta.shape} and {theta.shape}."
             )
-        n_free = theta.size + beta.size
-        sources = np.full((*theta.shape, 1 + self._n_cov), n_free)
-        sources[..., 0] = np.arange(theta.size).reshape(theta.shape)
-        kinds, dims = self._pairs.T
-        sources[kinds, dims, 1:] = np.arange(theta.size, n_free).reshape(-1, self._n_cov)
-        rows = covariate_rows(covariates, np.size(covariates) // self._n_cov, self._n_cov)
-        values = np.concatenate([theta.ravel(), beta.ravel(), [0]])[:, None]
-        return LinearDesign(sources.reshape(theta.size, -1), rows, n_free), values
+        n_ids = np.size(covariates) // self._n_cov
+        return beta, theta, covariate_rows(covariates, n_ids, self._n_cov)
 
 
 def index_pairs(indices: ArrayLike) -> Indices:

@@ -25,7 +25,7 @@ class BuiltInModel(PopulationModel):
                 value = [own if type(own) is str else copy.deepcopy(own, memo) for own in value]
             elif not isinstance(value, int):
                 value = copy.deepcopy(value, memo)
-            setattr(twin, name, value)
+            vars(twin)[name] = value
         return twin
 
     def n_hierarchical_parameters(self, n_ids: int) -> tuple[int, int]:

@@ -46,7 +46,9 @@ class Term:
 
     def hierarchical_dims(self) -> list[int]:
         """The dimensions that have a value of their own for each individual."""
-        special = {dim for first, end, *_ in self.special_blocks() for dim in range(first, end)}
+        if not (blocks := self.special_blocks()):
+            return list(self.dims)
+        special = {dim for first, end, *_ in blocks for dim in range(first, end)}
         return [dim for own, dim in enumerate(self.dims) if own not in special]
 
 

@@ -1,6 +1,7 @@
 """What the package's priors share: batches, and truncation."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,7 @@ class ScalarPrior(Prior):
     ):
         self.coefficients = coefficients
         self._distribution, self._shape = distribution  # the same in SciPy's terms
-        support = tuple(map(float, self._distribution.support(*self._shape)))
-        self._narrow((support[0], support[1]), lower, upper)
+        self._narrow(support := _support(*distribution), lower, upper)
         self._truncated = (self.lower, self.upper) != support
         # Probabilities are counted from the nearer end, so a far tail keeps its digits.
         self._from_above = (
@@ -179,3 +179,10 @@ def positive(name: str, value: float) -> float:
     if finite(name, value) <= 0:
         raise ValueError(f"A prior's {name} must be above 0, not {value}.")
     return float(value)
+
+
+@lru_cache(maxsize=256)
+def _support(distribution: Any, shape: tuple[float, ...]) -> tuple[float, float]:
+    """SciPy takes longer over this than all the rest of making a prior."""
+    lower, upper = distribution.support(*shape)
+    return float(lower), float(upper)
