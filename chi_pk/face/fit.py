@@ -64,25 +64,15 @@ class Fit(Result):
             for their doses, times and covariates. ``SOURCE`` then says which.
         :param client: With ``checkpoint``, as in ``bootstrap``, for over a million values.
         """
+        from chi_pk.results.uncertainty import uncertainty_of
         from chi_pk.studies.large_simulation import simulate
 
         n, rng = whole_number(n, "n", 1), np.random.default_rng(seed)
-        attributes = {}
-        if hasattr(uncertainty, "columns"):
-            from chi_pk.results.replicates import thetas_of
-
-            rows, attributes["n_left_out"] = thetas_of(uncertainty, self.likelihood.quantities)
-            thetas = rows[np.resize(rng.permutation(len(rows)), n)]
-        elif not isinstance(uncertainty, bool | np.bool_ | str | None):
-            raise ValueError("uncertainty must be True, a method of infer or a bootstrap's table.")
-        elif uncertainty:
-            method = uncertainty if isinstance(uncertainty, str) else "sandwich"
-            thetas = self.precision.draws(method, n, rng)
-        else:
-            thetas = np.broadcast_to(self.theta, (n, len(self.theta)))
+        known = uncertainty_of(self, uncertainty, n=0)
+        thetas = known.draws(n, rng)
         options = n_subjects, variables, client, checkpoint
         table = simulate(self.likelihood.on(events), thetas, rng, seed is not None, *options)
-        table.attrs |= attributes
+        table.attrs |= known.attrs
         return table
 
     def bootstrap(

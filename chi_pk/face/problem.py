@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from chi_pk.jobs.runner import Checkpoint
     from chi_pk.model.model import Model
     from chi_pk.posteriors.drawn_subjects import Posterior
+    from chi_pk.posteriors.tables import PosteriorTables
     from chi_pk.studies.cross_validation import CrossValidation
     from chi_pk.studies.reestimation import Reestimation
 
@@ -293,6 +294,49 @@ class ProblemModellingController(ProblemDefinition):
         drawn = self._posterior(posterior, individual, rng)
         return attainment(drawn, regimens, question, individual, covariates, rng)
 
+    def parameter_draws(
+        self, posterior: "xr.Dataset", formulas: Mapping[str, str] | None = None
+    ) -> "xr.Dataset":
+        """The population's draws as a fit names them, such as ``CL`` and ``Omega CL``.
+
+        Any ``formulas``, as in ``Fit.derive``, follow. ``summary`` and the figures take the result.
+        """
+        return self._tables(posterior, with_data=False).draws(formulas)
+
+    def parameter_table(self, posterior: "xr.Dataset", level: float = 0.95) -> "pd.DataFrame":
+        """As ``Fit.parameter_table``, with the draws' medians, SDs and central intervals."""
+        return self._tables(posterior).parameter_table(level)
+
+    def derive(
+        self, posterior: "xr.Dataset", formulas: Mapping[str, str], level: float = 0.95
+    ) -> "pd.DataFrame":
+        """As ``Fit.derive``, with the median, SD and central interval of each formula's draws."""
+        from chi_pk.results.derived import derive
+
+        return derive(self._tables(posterior, with_data=False).uncertainty, formulas, level)
+
+    def table(
+        self,
+        posterior: "xr.Dataset",
+        columns: str | Sequence[str],
+        per: str = "record",
+        events: Any = None,
+    ) -> "pd.DataFrame":
+        """As ``Fit.table``, at the parameters' posterior medians. ``generate`` gives all draws."""
+        from chi_pk.results.record_table import record_table
+
+        return record_table(self._tables(posterior).individuals.forecast(events), columns, per)
+
+    def epsilon_shrinkage(self, posterior: "xr.Dataset") -> "pd.Series":
+        """As ``Fit.epsilon_shrinkage``, at the parameters' posterior medians."""
+        from chi_pk.results.tables import Observed
+
+        return Observed(self._tables(posterior).individuals).shrinkage()
+
+    def eta_bar(self, posterior: "xr.Dataset") -> "pd.DataFrame":
+        """As ``Fit.eta_bar``, at the parameters' posterior medians."""
+        return self._tables(posterior).individuals.eta_bar()
+
     def loo(
         self,
         posterior: "xr.Dataset",
@@ -325,6 +369,14 @@ class ProblemModellingController(ProblemDefinition):
         from chi_pk.reports.posterior_report import posterior_report
 
         posterior_report(self.likelihood(), posterior, path, title, units, sections, seed)
+
+    def _tables(self, posterior: "xr.Dataset", with_data: bool = True) -> "PosteriorTables":
+        from chi_pk.posteriors.drawn_subjects import Posterior
+        from chi_pk.posteriors.tables import PosteriorTables
+
+        if isinstance(posterior, Fit):
+            raise TypeError("This takes a posterior. A fit has its own, of the same name.")
+        return PosteriorTables(Posterior(self.likelihood(), posterior, with_data=with_data))
 
     def _posterior(self, result: Any, individual: Any, rng: np.random.Generator) -> "Posterior":
         """A posterior of this problem, or a fit with its own model and data."""

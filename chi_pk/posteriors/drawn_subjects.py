@@ -17,7 +17,8 @@ from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.population.flat import FlatPopulation
 from chi_pk.posteriors.declared import as_sampled
 from chi_pk.posteriors.matching import check_belonging
-from chi_pk.prediction.draws import PosteriorDraws
+from chi_pk.prediction.conditional import in_drawn_classes
+from chi_pk.prediction.draws import PosteriorDraws, check_draws
 from chi_pk.prediction.known_subjects import carry_over, following
 from chi_pk.prediction.simulation import batches
 from chi_pk.prediction.variables import Variables
@@ -38,7 +39,7 @@ class Posterior:
             # After `sel(individual=7)`, say, the dimension is only a label.
             labels = {"chain", "draw", "individual"} & set(samples.coords) - set(samples.dims)
             samples = samples.expand_dims(sorted(labels))
-        PosteriorDraws(samples, None, TypeError)  # It refuses what are no draws.
+        check_draws(samples)
         check_belonging(likelihood, samples, with_data)
         samples = as_sampled(samples, likelihood)
         self.draws = PosteriorDraws(samples, None, TypeError)
@@ -175,10 +176,7 @@ class DrawnSubjects:
             own = _evaluated(fitted.flat, theta, self.positions, 0.0)
             own[..., fitted.flat.hierarchical_dims] = self.own[draws]
             if fitted.model.mixture:  # The samplers summed over the classes.
-                subjects = fitted.subjects.select(self.positions)
-                assert subjects.classes is not None
-                with np.errstate(divide="ignore"):
-                    own = subjects.classes.assigned(own, np.log(subjects.class_shares(own)[1]), rng)
+                own = in_drawn_classes(fitted.subjects.select(self.positions), own, rng)
             carry_over(fitted, self.positions, own, likelihood, self._known, psi, theta)
         return psi
 

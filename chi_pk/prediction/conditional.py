@@ -5,6 +5,7 @@ import numpy as np
 from chi_pk.arrays import Array, Indices
 from chi_pk.estimation.methods import LAPLACE
 from chi_pk.likelihood.likelihood import Likelihood
+from chi_pk.likelihood.subjects import SubjectLikelihoods
 from chi_pk.numerics.importance import Gaussians, Importance
 from chi_pk.numerics.matrices import root_of, squares
 
@@ -47,10 +48,15 @@ def conditional_draws(
             "importance sampling. Use problem.sample, with these levels in the data."
         )
     chosen = rng.choice(len(z), n, p=shares)
-    psi = population(z[chosen], rows[chosen])[0]
-    if subjects.classes is not None:
-        psi = subjects.classes.assigned(psi, np.log(subjects.class_shares(psi)[1]), rng)
-    return rows[chosen], psi
+    return rows[chosen], in_drawn_classes(subjects, population(z[chosen], rows[chosen])[0], rng)
+
+
+@np.errstate(divide="ignore")
+def in_drawn_classes(subjects: SubjectLikelihoods, psi: Array, rng: np.random.Generator) -> Array:
+    """ψ with any mixture's class drawn, given the subjects' data and their other parameters."""
+    if subjects.classes is None:
+        return psi
+    return subjects.classes.assigned(psi, np.log(subjects.class_shares(psi)[1]), rng)
 
 
 def _guess(likelihood: Likelihood, theta: Array, rng: np.random.Generator) -> Gaussians:

@@ -11,27 +11,32 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+def check_draws(samples: Any) -> None:
+    """Refuse what is no Dataset of draws."""
+    import xarray as xr
+
+    if not isinstance(samples, xr.Dataset):
+        raise TypeError(
+            f"The posterior samples must be an xarray.Dataset, not a {type(samples).__name__}."
+        )
+    if set(samples.dims) - {"individual"} != {"chain", "draw"}:
+        raise ValueError(
+            "The posterior samples must have the dimensions chain, draw and optionally "
+            f"individual, not {list(samples.dims)}."
+        )
+
+
 class PosteriorDraws:
     """A checked Dataset, whose variables are looked up by a model's names."""
 
     def __init__(self, samples: "xr.Dataset", param_map: Any, bad_map: type[Exception]):
-        import xarray as xr
-
-        if not isinstance(samples, xr.Dataset):
-            raise TypeError(
-                f"The posterior samples must be an xarray.Dataset, not a {type(samples).__name__}."
-            )
+        check_draws(samples)
         try:
             self._map = {} if param_map is None else dict(param_map)
         except (TypeError, ValueError) as error:
             raise bad_map(
                 "param_map must be a dictionary from the model's names to the Dataset's."
             ) from error
-        if set(samples.dims) - {"individual"} != {"chain", "draw"}:
-            raise ValueError(
-                "The posterior samples must have the dimensions chain, draw and optionally "
-                f"individual, not {list(samples.dims)}."
-            )
         self.samples = samples
         self.ids: list[Any] = []
         if "individual" in samples.dims:

@@ -127,11 +127,10 @@ class Precision:
         ends = self._confidence(method).ends(quantities.of, level)
         return intervals.table(quantities, theta, se, ends, self._unknown)
 
-    def ends(self, function: Function, level: float, method: str, n: int, seed: Seed) -> Array:
-        """The intervals of a function's values, as ``table`` gives those of the parameters."""
-        if method == "sir":
-            return Sample(self.draws(method, n, np.random.default_rng(seed))).ends(function, level)
-        ends = self._confidence(method).ends(function, level)
+    def ends(self, function: Function, level: float, method: str, small_sample: bool) -> Array:
+        """The intervals of a function's values. With ``small_sample`` they are as in ``table``."""
+        plain = Confidence(self._fitted, self._theta, self._covariance(method))
+        ends = (self._confidence(method) if small_sample else plain).ends(function, level)
         moves = np.diag(step_for(self._theta, 1e-3))[self.unidentified]
         values = function(np.vstack([self._theta, self._theta + moves]))
         return np.where(np.isclose(values, values[0], 1e-12, 0).all(0), ends, np.nan)

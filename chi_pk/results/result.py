@@ -1,6 +1,6 @@
 """A fit's estimates with their predictions and diagnostics."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +48,7 @@ class Result(Estimates):
             at a list of times, or at a number of even ones for each subject, with more after
             each dose and wherever a curve bends.
         """
-        individuals = self.individuals if events is None else self.individuals.forecast(events)
+        individuals = self.individuals.forecast(events)
         return individuals.predictions() if grid is None else individuals.curves(grid)
 
     def table(
@@ -65,8 +65,7 @@ class Result(Estimates):
         """
         from chi_pk.results.record_table import record_table
 
-        individuals = self.individuals if events is None else self.individuals.forecast(events)
-        return record_table(individuals, columns, per)
+        return record_table(self.individuals.forecast(events), columns, per)
 
     def exposure(
         self,
@@ -99,6 +98,23 @@ class Result(Estimates):
         from chi_pk.results.parameter_table import errors_by, parameter_table
 
         return parameter_table(self, errors_by(self, uncertainty, level, seed))
+
+    def derive(
+        self,
+        formulas: Mapping[str, str],
+        uncertainty: Any = "sandwich",
+        level: float = 0.95,
+        seed: Seed = 0,
+    ) -> "pd.DataFrame":
+        """``estimate se rse lower upper`` of formulas, as in ``{"half_life": "log(2) * V / CL"}``.
+
+        A formula reads the names of ``parameter_table``, and the formulas before it. A name with
+        spaces goes between backticks. The other arguments are those of ``parameter_table``.
+        """
+        from chi_pk.results.derived import derive
+        from chi_pk.results.uncertainty import uncertainty_of
+
+        return derive(uncertainty_of(self, uncertainty, seed, whole=False), formulas, level)
 
     def inspect(
         self, n: int = 1000, seed: Seed = 0, columns: str | Iterable[str] | bool = ()

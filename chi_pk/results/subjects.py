@@ -129,6 +129,23 @@ class Individuals:
         return (100 * (1 - standard[self.likelihood.subjects.counts > 0].std())).rename("shrinkage")
 
     @np.errstate(all="ignore")
+    def all_shrinkage(self) -> dict[str, float]:
+        """By the name of each variance: that of its η, or of its κ on occasions with observations."""
+        likelihood, quantities = self.likelihood, self.likelihood.quantities
+        labels = {dim: str(quantities.source_labels[i]) for dim, i in quantities.spreads.items()}
+        found = dict(zip((labels[d] for d in quantities.varying), self.shrinkage(), strict=True))
+        table, sds = likelihood.table, quantities.with_fixed(self.theta)
+        kappas: dict[str, list[float]] = {}
+        for dim, kappa in quantities.deviations.items():
+            ranks = table.by_row(likelihood.study.occasions(kappa.column)[0])[
+                table.observation_rows
+            ]
+            seen = np.unique(table.row_subjects[table.observation_rows[ranks == kappa.rank]])
+            own = self.psi[seen, dim] / sds[quantities.spreads[dim]]
+            kappas.setdefault(labels[dim], []).extend(own)
+        return found | {n: 100 * (1 - pd.Series(k, dtype=float).std()) for n, k in kappas.items()}
+
+    @np.errstate(all="ignore")
     def eta_bar(self) -> pd.DataFrame:
         from scipy import special
 
@@ -162,7 +179,9 @@ class Individuals:
         return pd.DataFrame(columns, self._index)
 
     def forecast(self, events: Any) -> "Individuals":
-        """The subjects of another table. One without an ID of its own is new."""
+        """The subjects of another table. One without an ID of its own is new. ``None`` is these."""
+        if events is None:
+            return self
         other, theta = self.likelihood.on(events), self.theta[None]
         is_named = not isinstance(events, Regimen) and other.table.names_subjects
         positions = {id_text(label): i for i, label in enumerate(self.likelihood.ids) if is_named}
