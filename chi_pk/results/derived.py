@@ -47,7 +47,8 @@ class Derived:
         self._likelihood, self.names = likelihood, list(map(str, formulas))
         inputs = list(population_values(likelihood, np.empty((0, len(likelihood.names)))))
         keys = {name: f"<{i}>" for i, name in enumerate(inputs)}
-        known, trees = {short(name): key for name, key in keys.items()} | keys, {}
+        known = {short(name): key for name, key in keys.items()} | keys
+        trees: dict[str, Expression] = {}
         for name, text in zip(self.names, formulas.values(), strict=True):
             if name in known and text != name:
                 raise ValueError(f"{name} is a parameter. Give the formula another name.")

@@ -105,16 +105,21 @@ class Result(Estimates):
         uncertainty: Any = "sandwich",
         level: float = 0.95,
         seed: Seed = 0,
+        *,
+        small_sample: bool = False,
     ) -> "pd.DataFrame":
         """``estimate se rse lower upper`` of formulas, as in ``{"half_life": "log(2) * V / CL"}``.
 
         A formula reads the names of ``parameter_table``, and the formulas before it. A name with
         spaces goes between backticks. The other arguments are those of ``parameter_table``.
+
+        :param small_sample: Widen the delta method's intervals for few subjects, as ``infer`` does.
         """
         from chi_pk.results.derived import derive
         from chi_pk.results.uncertainty import uncertainty_of
 
-        return derive(uncertainty_of(self, uncertainty, seed, whole=False), formulas, level)
+        known = uncertainty_of(self, uncertainty, seed, whole=False, small_sample=small_sample)
+        return derive(known, formulas, level)
 
     def inspect(
         self, n: int = 1000, seed: Seed = 0, columns: str | Iterable[str] | bool = ()
@@ -184,7 +189,7 @@ class Result(Estimates):
         none.
         """
         from chi_pk.results.covariate_ratios import covariate_ratios
+        from chi_pk.results.uncertainty import uncertainty_of
 
-        n = whole_number(n, "n", 20)
-        ends = partial(self.precision.ends, level=0.95, method=method or "", n=n, seed=seed)
-        return covariate_ratios(self.likelihood, self.theta, None if method is None else ends)
+        ends = partial(uncertainty_of(self, method, seed, n).ends, level=0.95)
+        return covariate_ratios(self.likelihood, self.theta, ends)

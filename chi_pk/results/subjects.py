@@ -130,17 +130,16 @@ class Individuals:
 
     @np.errstate(all="ignore")
     def all_shrinkage(self) -> dict[str, float]:
-        """By the name of each variance: that of its η, or of its κ on occasions with observations."""
+        """By the name of each variance: that of its η, or its κ on observed occasions."""
         likelihood, quantities = self.likelihood, self.likelihood.quantities
         labels = {dim: str(quantities.source_labels[i]) for dim, i in quantities.spreads.items()}
         found = dict(zip((labels[d] for d in quantities.varying), self.shrinkage(), strict=True))
         table, sds = likelihood.table, quantities.with_fixed(self.theta)
         kappas: dict[str, list[float]] = {}
         for dim, kappa in quantities.deviations.items():
-            ranks = table.by_row(likelihood.study.occasions(kappa.column)[0])[
-                table.observation_rows
-            ]
-            seen = np.unique(table.row_subjects[table.observation_rows[ranks == kappa.rank]])
+            rows = table.observation_rows
+            ranks = table.by_row(likelihood.study.occasions(kappa.column)[0])[rows]
+            seen = np.unique(table.row_subjects[rows[ranks == kappa.rank]])
             own = self.psi[seen, dim] / sds[quantities.spreads[dim]]
             kappas.setdefault(labels[dim], []).extend(own)
         return found | {n: 100 * (1 - pd.Series(k, dtype=float).std()) for n, k in kappas.items()}

@@ -25,7 +25,7 @@ def mixture():
 
 @pytest.mark.parametrize("method", ["sandwich", "hessian", "sir"])
 def test_a_parameter_itself_has_the_row_of_infer(fit, method):
-    found = fit.derive({"a": "CL", "b": "`Omega V`"}, method, 0.9)
+    found = fit.derive({"a": "CL", "b": "`Omega V`"}, method, 0.9, small_sample=True)
     assert_allclose(found, fit.infer(method, 0.9, seed=0).loc[["CL", "Omega V"]], rtol=1e-6)
 
 
