@@ -1,7 +1,7 @@
 """Graph nodes as C functions. Only indices reach the source, never a user's names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from chi_pk.symbolic.derivatives import JUMPS, differentiated, pulled_back
 from chi_pk.symbolic.graph import (
@@ -26,12 +26,14 @@ _LEAVES = {
     "switch": "m->switches[{}]",
     "parameter": "m->parameters[{}]",
     "covariate": "m->covariates[{}]",
+    "hub": "m->hubs[{}]",
     "seed": "seeds[{}]",
     "constant_seed": "m->constant_gradient[{}]",
     "d_time": "m->delay[d]",
     "d_residue": "splat(0.)",
     "d_state": "x[d * N + {}]",
     "d_input": "m->inputs[d * N + {}]",
+    "d_hub": "m->hubs[d * N_HUBS + {}]",
     "d_parameter": "splat((double)(m->wrt[d - 1] == {}))",
 }
 _OPERATIONS = {
@@ -60,6 +62,7 @@ class FunctionWriter:
         self._with_sensitivities = with_sensitivities
         self._slots: dict[Node, int] = {}  # hoisted nodes
         self._sloped: set[Node] = set()  # those of them whose derivatives are needed
+        self._exact: set[Node] = set()
 
     @property
     def n_constants(self) -> int:
@@ -91,19 +94,39 @@ class FunctionWriter:
             f"  const vec *restrict c = m->constants;\n{body}}}\n"
         )
 
-    def constants(self) -> str:
-        """``constants(m, out)``. Call this after every ``function``."""
-        sloped = sorted(self._sloped & set(self._slots))
-        tangents = differentiated(self._graph, sloped, PARAMETER, self._leaf_slope)
+    @property
+    def sloped(self) -> list[Node]:
+        """The constants whose derivatives the functions so far read."""
+        return sorted(self._sloped & set(self._slots))
+
+    def constants(self, hubs: Sequence[Node] = (), fast: bool = False) -> str:
+        """``constants(m, out)``. Call this after every ``function``.
+
+        It reads the ``hubs`` and their derivatives from the model. ``fast`` allows vector forms.
+        """
+        graph = self._graph
+        leaves = {node: graph.leaf("hub", k, PARAMETER) for k, node in enumerate(hubs)}
+        own = dict(zip(self._slots, graph.substituted(self._slots, leaves, PARAMETER), strict=True))
+        self._exact.update([own[node] for node in self._exact & set(own)])
+        sloped = self.sloped
+        tangents = differentiated(graph, map(own.__getitem__, sloped), PARAMETER, self._leaf_slope)
         body = self._body(
-            {f"out[{slot}] = {{}};": node for node, slot in self._slots.items()},
+            {f"out[{slot}] = {{}};": own[node] for node, slot in self._slots.items()},
             {
                 f"out[d * N_CONSTANTS + {self._slots[node]}] = {{}};": slope
                 for node, slope in zip(sloped, tangents, strict=True)
             },
             lambda node: False,
+            fast,
         )
         return f"static void constants(const struct model *m, vec *restrict out) {{\n{body}}}\n"
+
+    def unhoisted(self, name: str, results: list[Node], fast: bool) -> str:
+        """``name(m, out)``, for nodes that depend on parameters and covariates alone."""
+        self._keep_exact(self._slots)
+        lines = {f"out[{i}] = {{}};": node for i, node in enumerate(results)}
+        body = self._body(lines, {}, lambda node: False, fast)
+        return f"static void {name}(const struct model *m, vec *restrict out) {{\n{body}}}\n"
 
     def function_back(self, name: str, results: list[Node], n_states: int) -> str:
         """``name_back(m, t, x, seeds, out)``: the gradient of the sum of results × seeds.
@@ -173,6 +196,7 @@ class FunctionWriter:
         values: dict[str, Node],
         tangents: dict[str, Node],
         is_hoisted: Callable[[Node], bool],
+        fast: bool = False,
     ) -> str:
         """Statements that compute the nodes, then each key with its node's name filled in.
 
@@ -183,9 +207,7 @@ class FunctionWriter:
             [*values.values(), *tangents.values()],
             lambda node: graph.operands[node] and not is_hoisted(node),
         )
-        # A rounding error before a jump could put 2^3 on the wrong side of 8.
-        jumps = (node for node in computed if graph.kinds[node] in JUMPS)
-        exact = set(graph.reachable(jumps, lambda node: not is_hoisted(node)))
+        self._keep_exact(computed)
 
         def name(node: Node) -> str:
             kind, payload = graph.kinds[node], graph.payloads[node]
@@ -204,8 +226,9 @@ class FunctionWriter:
             operands = [name(other) for other in graph.operands[node]]
             if kind in _OPERATIONS:
                 return f"vec v{node} = {_OPERATIONS[kind].format(*operands)};"
-            fast = kind in _VECTOR_FORMS and graph.depends[node] & CHANGING and node not in exact
-            return f"vec v{node} = {'fast' if fast else 'exact'}_{kind}({', '.join(operands)});"
+            may_round = (fast or graph.depends[node] & CHANGING) and node not in self._exact
+            form = "fast" if may_round and kind in _VECTOR_FORMS else "exact"
+            return f"vec v{node} = {form}_{kind}({', '.join(operands)});"
 
         lines = [statement(node) for node in computed if not graph.depends[node] & DIRECTION]
         lines += [line.format(name(node)) for line, node in values.items()]
@@ -214,6 +237,13 @@ class FunctionWriter:
             inner += [line.format(name(node)) for line, node in tangents.items()]
             lines += ["EACH_DIRECTION(m, d) {", *(f"  {line}" for line in inner), "}"]
         return "".join(f"  {line}\n" for line in lines)
+
+    def _keep_exact(self, roots: Iterable[Node]) -> None:
+        """A rounding error before a jump could put 2^3 on the wrong side of 8."""
+        graph = self._graph
+        below = graph.reachable(roots, graph.operands.__getitem__)
+        jumps = (node for node in below if graph.kinds[node] in JUMPS)
+        self._exact.update(graph.reachable([*jumps, *self._exact], graph.operands.__getitem__))
 
     def _slot(self, node: Node) -> int:
         return self._slots.setdefault(node, len(self._slots))

@@ -119,6 +119,7 @@ class KernelSimulator:
             *addresses,
             schedule.locf,
             bool(doses["rate"].any() or doses["duration"].any()),
+            _vary_within_subjects(covariates, schedule.starts),
             all_outputs,
             settings.solver == "auto",
             settings.abs_tol or 0.0,
@@ -284,6 +285,13 @@ class KernelSimulator:
         )
         route = _Route(variant, kernel(system, variant), indices, indices.ctypes.data, Pace())
         return self._routes.setdefault(wrt, route)
+
+
+def _vary_within_subjects(covariates: Array, starts: Indices) -> bool:
+    if not covariates.size:
+        return False
+    changes = 1 + np.flatnonzero((covariates[1:] != covariates[:-1]).any(axis=1))
+    return bool((starts[np.searchsorted(starts, changes)] != changes).any())
 
 
 def _with_zero_order(doses: np.ndarray, description: Description) -> np.ndarray:

@@ -8,7 +8,18 @@ import numpy as np
 
 from chi_pk.kernel.functions import FunctionWriter
 from chi_pk.symbolic.derivatives import differentiated, jacobian
-from chi_pk.symbolic.graph import INPUT, ONE, SINGULAR, STATE, TIME, ZERO, Node
+from chi_pk.symbolic.graph import (
+    COVARIATE,
+    INPUT,
+    ONE,
+    PARAMETER,
+    SINGULAR,
+    STATE,
+    TIME,
+    ZERO,
+    Node,
+)
+from chi_pk.symbolic.hubs import find_hubs
 from chi_pk.symbolic.networks import ACTIVATIONS
 from chi_pk.symbolic.pulses import shaping_arguments
 from chi_pk.symbolic.sparsity import factor_pattern
@@ -99,7 +110,7 @@ class _Source:
             self.switches()
         if system.triggers:
             self.events()
-        self.parts.append(self.writer.constants())
+        self.constants()
         if self.variant.reverse:
             self.parts.append(self.writer.constants_back())
         self.sizes["N_CONSTANTS"] = self.writer.n_constants
@@ -113,6 +124,35 @@ class _Source:
         self.function(name, results)
         if self.variant.reverse:
             self.parts.append(self.writer.function_back(name, results, self.system.n_states))
+
+    def constants(self) -> None:
+        graph, hubs, fast = self.graph, self.hubs(), self.variant.stepper == "linear"
+        self.sizes["N_HUBS"] = len(hubs)
+        if hubs:
+            links: dict[tuple[int, int], Node] = {}
+            for p, name in enumerate(self.system.description.parameters):
+                seeds = {self.system.variables[name]: ONE}
+                slopes = differentiated(graph, hubs, PARAMETER, seeds.get)
+                links |= {(k, p): slope for k, slope in enumerate(slopes) if slope != ZERO}
+            self.sizes["N_LINKS"] = len(links)
+            self.table("LINK_HUB", (k for k, _ in links))
+            self.table("LINK_PARAMETER", (p for _, p in links))
+            self.parts.append(self.writer.unhoisted("find_hubs", [*links.values(), *hubs], fast))
+        self.parts.append(self.writer.constants(hubs, fast))
+
+    def hubs(self) -> list[Node]:
+        """Hubs change only with the covariates, and no dose's modifier may hold on to the past."""
+        graph, system, sloped = self.graph, self.system, self.writer.sloped
+        modifiers = (node for nodes in system.modifiers.values() for node in nodes)
+        reads_states = any(graph.depends[node] & STATE for node in modifiers)
+        if reads_states or system.description.networks or self.variant.n_directions:
+            return []
+        held = range(len(system.description.covariates), system.n_held)
+        historic = {graph.leaf("covariate", i, COVARIATE) for i in held}
+        for node in graph.reachable(sloped, lambda node: graph.depends[node] & COVARIATE):
+            if historic.intersection(graph.operands[node]):
+                historic.add(node)
+        return find_hubs(graph, sloped, lambda node: node not in historic)
 
     def networks(self) -> None:
         description = self.system.description

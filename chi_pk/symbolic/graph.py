@@ -84,12 +84,14 @@ class Graph:
                 waiting += self.operands[node]
         return sorted(found)
 
-    def substituted(self, roots: Iterable[Node], values: dict[Node, Node]) -> list[Node]:
-        """The roots, with some states or the time replaced, all at once."""
+    def substituted(
+        self, roots: Iterable[Node], values: dict[Node, Node], varying: int = STATE | TIME
+    ) -> list[Node]:
+        """The roots, with some nodes that depend on ``varying`` replaced, all at once."""
         roots = list(roots)
         new = dict(values)
-        for node in self.reachable(roots, lambda node: self.depends[node] & (STATE | TIME)):
-            if self.operands[node]:
+        for node in self.reachable(roots, lambda node: self.depends[node] & varying):
+            if self.operands[node] and node not in values:
                 operands = (new.get(operand, operand) for operand in self.operands[node])
                 new[node] = self.apply(self.kinds[node], *operands)
         return [new.get(root, root) for root in roots]

@@ -141,3 +141,46 @@ def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(equations, outp
 def test_the_linear_solver_refuses_a_nonlinear_model():
     with pytest.raises(ValueError, match="linear"):
         build(SATURABLE, ["x"], "linear")
+
+
+DISPOSITION = """
+    dot(gut) = -ka * gut
+    dot(x) = ka * gut - (k10 + k12 + k13) * x + k21 * y + k31 * z
+    dot(y) = k12 * x - k21 * y
+    dot(z) = k13 * x - k31 * z
+    dot(effect) = ke0 * (x - effect)
+"""
+
+
+def disposition(ka, k10, k12, k13, k21, k31, ke0):
+    rows = [[-ka, 0, 0, 0, 0], [ka, -k10 - k12 - k13, k21, k31, 0], [0, k12, -k21, 0, 0]]
+    return np.array([*rows, [0, k13, 0, -k31, 0], [0, ke0, 0, 0, -ke0]])
+
+
+@given(
+    log_rates=st.lists(st.floats(-4, 2), min_size=7, max_size=7),
+    gap=st.sampled_from([0, 1e-12, 1e-8, 1e-5, 1e-3, 3e-3, 1e-2, 1]),
+    mode=st.integers(0, 3),
+)
+def test_a_steady_infusion_and_its_slopes_are_exact_however_close_the_rates(log_rates, gap, mode):
+    rates = np.exp(log_rates)
+    rates[0] = -np.linalg.eigvals(disposition(*rates)[1:, 1:])[mode].real * (1 + gap)
+    events = table(dose(0, 2, RATE=1, SS=1, II=70), *samples(*TIMES))
+    simulator = simulator_of(build(DISPOSITION, ["effect"]), events)
+    solution = simulator(rates[None, None], tuple(range(7)))
+
+    def exact(own):  # The last state is the infusion's rate.
+        matrix = np.pad(disposition(*own), (0, 1))
+        on = matrix + np.eye(6, k=5)
+
+        def flow(t):
+            return linalg.expm(matrix * max(t - 2, 0)) @ linalg.expm(on * min(t, 2))
+
+        trough = np.linalg.solve(np.eye(5) - flow(70)[:5, :5], flow(70)[:5, 5])
+        return np.array([flow(t)[4] @ [*trough, 1] for t in TIMES])
+
+    slopes = [exact(rates * (1 + 1e-20j * unit)).imag * 1e20 for unit in np.eye(7)]
+    values = exact(rates)
+    assert_allclose(solution.values[0], values, rtol=1e-9, atol=1e-13 * values.max())
+    scaled = solution.sensitivities[:, 0] * rates[:, None]
+    assert_allclose(scaled, slopes, rtol=1e-8, atol=1e-8 * values.max())

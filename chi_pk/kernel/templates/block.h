@@ -17,10 +17,15 @@ struct lane {
   const i64 *output; /* of the next sample */
   double *result;
   const double *covariates;
-  char *trains; /* pending doses; see doses.h */
-  i64 n_trains, first_train, capacity;
+  char *trains;                        /* pending doses; see doses.h */
+  i64 n_trains, first_train, capacity; /* the last in bytes */
   struct edge edge;
   enum action action; /* what happens at the target */
+};
+
+/* A link of hubs.h that the call needs, with its hub's direction and its parameter's. */
+struct link {
+  i64 index, hub, layer;
 };
 
 struct block {
@@ -38,6 +43,13 @@ struct block {
   vec due;   /* the time of the next sample on the way to the target, or infinity */
   vec least; /* the smallest dose or start value so far that is not 0 */
   vec *x, *scratch, *results, *parameter_sizes;
+  int is_chained;
+#if N_HUBS
+  struct link used[N_LINKS + 1];
+  i64 n_used, n_hubs;
+  vec *links, *past, *by_parameters;
+  mask has_past;
+#endif
 #if LINEAR
   vec quantum, *levels[MAX_LEVELS], *forcing, *deficit, *work, *modes;
   mask has_modes;
@@ -69,6 +81,13 @@ struct block {
 
 #define WIDTH(b, n) ((1 + N_DIRECTIONS(&(b)->m)) * (n))
 #define SIZE(b) WIDTH(b, N)
+#if N_HUBS
+#define EACH_RESULT_LAYER(b, d) for (i64 d = 0; d <= (b)->call->n_wrt; d++)
+#define N_OWN_DIRECTIONS(b) ((b)->is_chained ? (b)->n_hubs : (b)->m.n_wrt) /* not of the past */
+#else
+#define EACH_RESULT_LAYER(b, d) EACH_LAYER(&(b)->m, d)
+#define N_OWN_DIRECTIONS(b) N_DIRECTIONS(&(b)->m)
+#endif
 #define EACH_ENTRY(b, j)                                 \
   EACH_LAYER(&(b)->m, j##_layer) _Pragma("GCC unroll 4") \
   for (i64 j##_i = 0, j = j##_layer * N; j##_i < N; j##_i++, j++)
@@ -90,10 +109,10 @@ OUT_OF_LINE __attribute__((cold)) void fail_lanes(struct block *b, mask who, enu
         kept = b->layer_stride / call->n_batch;
     call->fates[2 * row] = fate;
     call->fates[2 * row + 1] = b->t[l];
-    EACH_LAYER(&b->m, d)
-      for (i64 o = 0; o < kept; o += b->output_stride)
-        for (i64 s = call->offsets[subject]; s < call->offsets[subject + 1]; s++)
-          call->results[d * b->layer_stride + row % call->n_batch * kept + o + s] = NOT_A_NUMBER;
+    EACH_RESULT_LAYER(b, d)
+    for (i64 o = 0; o < kept; o += b->output_stride)
+      for (i64 s = call->offsets[subject]; s < call->offsets[subject + 1]; s++)
+        call->results[d * b->layer_stride + row % call->n_batch * kept + o + s] = NOT_A_NUMBER;
     b->n_failed++;
   }
   b->running &= ~who;
@@ -129,6 +148,12 @@ static void constants_changed(struct block *b);
 OUT_OF_LINE void update_constants(struct block *b) {
   constants(&b->m, b->m.constants);
   constants_changed(b);
+}
+
+/* The size of the parameter of a layer of the results. */
+INLINE vec parameter_size(const struct block *b, i64 layer) {
+  const vec size = magnitude(b->m.parameters[b->call->wrt[layer - 1]]);
+  return choose(size > 0, size, splat(1.));
 }
 
 /* The size of this row's amounts. A model that starts empty and has had no dose gives no hint. */

@@ -7,7 +7,7 @@
 #define TIE 1e-13 /* Times that differ by less than this share differ only by rounding. */
 
 /* In reverse mode a train's slopes are by its own modifiers. */
-#define N_SLOPES(b) (REVERSE ? N_MODIFIERS : N_DIRECTIONS(&(b)->m))
+#define N_SLOPES(b) (REVERSE ? N_MODIFIERS : N_OWN_DIRECTIONS(b))
 
 struct slopes {
   double first, duration, size;
@@ -35,11 +35,12 @@ INLINE struct train *train_at(const struct block *b, int l, i64 index) {
 
 static struct train *new_train(struct block *b, int l) {
   struct lane *lane = &b->lanes[l];
-  if (lane->n_trains == lane->capacity) {
-    char *more = __builtin_realloc(lane->trains, (2 * lane->capacity + 2) * train_bytes(b));
+  const i64 needed = (lane->n_trains + 1) * train_bytes(b);
+  if (needed > lane->capacity) {
+    char *more = __builtin_realloc(lane->trains, 2 * needed);
     if (!more) return 0;
     lane->trains = more;
-    lane->capacity = 2 * lane->capacity + 2;
+    lane->capacity = 2 * needed;
   }
   return train_at(b, l, lane->n_trains++);
 }
@@ -73,7 +74,7 @@ static enum fate add_reminders(struct block *b, int l, const struct dose *dose) 
       .lag = modifier(b, l, dose->state, LAG, 0),
   };
   for (i64 d = 1; d <= N_SLOPES(b); d++)
-    train->slopes[d - 1].first = modifier(b, l, dose->state, LAG, d);
+    train->slopes[d - 1] = (struct slopes){modifier(b, l, dose->state, LAG, d)};
   return SOLVED;
 }
 
@@ -82,7 +83,7 @@ INLINE void recall_lag(struct block *b, int l, const struct train *reminders) {
 #if N_MODIFIED
   const int slot = MODIFIER_SLOT[reminders->reminds_of->state];
   if (slot < 0) return;
-  EACH_LAYER(&b->m, d)
+  for (i64 d = 0; d <= N_OWN_DIRECTIONS(b); d++)
     b->results[(d * N_MODIFIED + slot) * N_MODIFIERS + LAG][l] =
         d ? reminders->slopes[d - 1].first : reminders->lag;
 #endif
@@ -134,6 +135,16 @@ static enum fate add_train(struct block *b, int l, const struct dose *dose, i64 
   return SOLVED;
 }
 
+#if N_HUBS
+static int has_pending_slope(const struct block *b, int l, i64 d) {
+  for (i64 i = 0; i < b->lanes[l].n_trains; i++) {
+    const struct slopes *own = &train_at(b, l, i)->slopes[d - 1];
+    if (own->first || own->duration || own->size) return 1;
+  }
+  return 0;
+}
+#endif
+
 static void drop_finished_trains(struct block *b, int l) {
   for (i64 i = b->lanes[l].n_trains - 1; i >= 0; i--) {
     struct train *train = train_at(b, l, i);
@@ -167,7 +178,7 @@ OUT_OF_LINE void sum_inputs(struct block *b, int l) {
   for (i64 i = b->lanes[l].first_train; i < b->lanes[l].n_trains; i++) {
     const struct train *train = train_at(b, l, i);
     if (!train->is_infusion) continue;
-    EACH_LAYER(&b->m, d)
+    for (i64 d = 0; d <= N_OWN_DIRECTIONS(b); d++)
       b->m.inputs[d * N + train->state][l] +=
           (train->started - train->ended) * (d ? train->slopes[d - 1].size : train->size);
   }
@@ -200,7 +211,7 @@ OUT_OF_LINE void pass_edges(struct block *b, mask who) {
   if (SENSITIVITIES && N_MODIFIED) {
     EACH_LANE(l, who) {
       const struct edge *edge = &b->lanes[l].edge;
-      EACH_DIRECTION(&b->m, d)
+      for (i64 d = 1; d <= N_OWN_DIRECTIONS(b); d++)
         b->m.delay[d][l] = edge_slope(train_at(b, l, edge->train), edge->is_end, d - 1);
     }
     shift(b, 1);
@@ -218,7 +229,7 @@ OUT_OF_LINE void pass_edges(struct block *b, mask who) {
     }
     if (train->is_infusion) sum_inputs(b, l);
     else
-      EACH_LAYER(&b->m, d)
+      for (i64 d = 0; d <= N_OWN_DIRECTIONS(b); d++)
         b->x[d * N + train->state][l] += d ? train->slopes[d - 1].size : train->size;
   }
   if (opened) update_constants(b);

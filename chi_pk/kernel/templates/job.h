@@ -36,9 +36,10 @@ struct job {
   const i64 *columns;  /* each parameter's column in a row, or -1 if it is fixed */
   const double *fixed; /* each fixed parameter's value */
   i64 locf, has_infusions;
-  i64 all_outputs;   /* at every sample, not only the sample's own */
-  i64 may_hand_over; /* a stiff row ends as TOO_STIFF, to be solved by the stiff kernel */
-  double abs_tol;    /* 0: follow the size of each state */
+  i64 covariates_vary; /* within some subject */
+  i64 all_outputs;     /* at every sample, not only the sample's own */
+  i64 may_hand_over;   /* a stiff row ends as TOO_STIFF, to be solved by the stiff kernel */
+  double abs_tol;      /* 0: follow the size of each state */
   double rel_tol;
 };
 

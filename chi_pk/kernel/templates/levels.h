@@ -69,7 +69,7 @@ static void square_level(struct block *b, const vec *below, vec *E, vec *F) {
 
 static int add_level(struct block *b) {
   const int j = b->n_levels;
-  if (!b->levels[j] && !(b->levels[j] = allocate(b, 2 * N * SIZE(b)))) return 0;
+  if (!b->levels[j] && !(b->levels[j] = allocate(b, 2 * N * N * (1 + b->call->n_wrt)))) return 0;
   vec *E = b->levels[j], *F = E + N * SIZE(b);
   if (j) square_level(b, b->levels[j - 1], E, F);
   else build_first_level(b, E, F);

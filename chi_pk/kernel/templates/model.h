@@ -1,7 +1,7 @@
 /* What the generated functions read.
  *
  * An array of n quantities holds their n values, then n derivatives for each direction: each of
- * the parameters that sensitivities are taken by. */
+ * the parameters that sensitivities are taken by, or what hubs.h puts in their place. */
 
 #include "vector.h"
 #include "elementary.h"
@@ -10,6 +10,7 @@ struct model {
   vec *parameters;
   vec *covariates; /* and after them what history.h holds */
   vec *constants;  /* whatever depends on those two alone */
+  vec *hubs;       /* see hubs.h */
   vec *switches;   /* comparisons and floors of time or states, held fixed during a step */
   vec *inputs;     /* the rate of infusion into each state */
   vec *delay;      /* the derivatives of the time of the jump that is being passed */

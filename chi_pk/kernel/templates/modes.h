@@ -9,6 +9,7 @@
 
 #define MAX_SWEEPS 16
 #define NEGLIGIBLE 0x1p-54
+#define MOST_LOSS 500 /* the factor by which close rates may magnify the rounding in V and W */
 /* How far a state's terms may exceed their sum, by its CARE. Sensitivities lose the square. */
 #define MOST_CANCELLED(i) (CARE[i] ? 2e3 : 1e6)
 #define MODE_SPACE(b) X(modes, WIDTH(b, N *N) + 2 * N * N)
@@ -32,8 +33,8 @@ INLINE void shear(vec *x, vec *y, int stride, vec p, vec q, vec scale) {
 }
 
 /* Jacobi's step, in the form that needs no symmetry: clears the entries between modes i and j.
- * Returns the lanes in which that changed anything. */
-INLINE mask uncouple(struct block *b, int i, int j, mask one_way_too) {
+ * Returns the lanes in which that changed anything, and raises their loss. */
+INLINE mask uncouple(struct block *b, int i, int j, mask one_way_too, vec *loss) {
   vec *a = MODAL(b), *V = RIGHT(b), *W = LEFT(b);
   const vec above = a[j * N + i], below = a[i * N + j], loop = above * below;
   const vec first = MODE_RATE(b, i), second = MODE_RATE(b, j), half = 0.5 * (first - second);
@@ -52,7 +53,9 @@ INLINE mask uncouple(struct block *b, int i, int j, mask one_way_too) {
     const vec inverse = keep(matters, 1 / (half + choose(half < 0, -root, root)));
     const vec p = -above * inverse, q = below * inverse;
     const vec scale = 1 / (1 - p * q);
-    b->has_modes &= scale < 1.25; /* Else the rates are equal, or close to oscillating. */
+    const vec closeness = 0.25 * magnitude(first * inverse);
+    *loss *= greater(keep(one_way_too, closeness), splat(1.));
+    b->has_modes &= (*loss < MOST_LOSS) & (scale < 1.25); /* The latter fails near oscillation. */
     shear(V + i * N, V + j * N, 1, p, q, splat(1.));
     shear(a + i * N, a + j * N, 1, p, q, splat(1.));
     shear(W + i, W + j, N, -q, -p, scale);
@@ -71,11 +74,12 @@ OUT_OF_LINE void find_modes(struct block *b) {
   matrix(&b->m, b->t, b->x, MODAL(b));
   for (int e = 0; e < N * N; e++) RIGHT(b)[e] = LEFT(b)[e] = splat((double)!(e % (N + 1)));
   b->has_modes = ~NO_LANES;
+  vec loss = splat(1.);
   mask one_way_too = NO_LANES, open = b->running;
   for (int sweep = 0; N > 1 && sweep < MAX_SWEEPS && any(open); sweep++) {
     mask moved = NO_LANES;
     for (int j = 1; j < N; j++)
-      for (int i = j - 1; i >= 0; i--) moved |= uncouple(b, i, j, one_way_too);
+      for (int i = j - 1; i >= 0; i--) moved |= uncouple(b, i, j, one_way_too, &loss);
     open &= b->has_modes & (moved | ~one_way_too);
     one_way_too |= ~moved;
   }

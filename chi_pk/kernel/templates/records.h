@@ -16,6 +16,7 @@ static void load_covariates(struct block *b, int l) {
 /* Puts the states at their start values. The caller has set the time and dropped the trains. */
 OUT_OF_LINE void start(struct block *b, mask who) {
   note_start(b, who);
+  forget_past(b, who);
   initial(&b->m, b->t, find_rest(b, who), b->scratch);
   copy_lanes(who, b->x, b->scratch, SIZE(b));
   clear_lanes(who, b->m.inputs, SIZE(b));
@@ -160,6 +161,7 @@ static void act(struct block *b, mask who) {
     EACH_LANE(l, changed) load_covariates(b, l);
     if (N_HELD > N_COVARIATES)
       EACH_LANE(l, reset) clear_history(b, l);
+    update_hubs(b, 0);
     update_constants(b);
     settle(b, changed & ~reset);
   }
@@ -171,6 +173,7 @@ static void act(struct block *b, mask who) {
 }
 
 static void run_records(struct block *b) {
+  update_hubs(b, 1);
   update_constants(b);
   start(b, b->running);
   for (mask go = b->running; any(b->running);) {

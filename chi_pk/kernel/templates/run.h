@@ -5,6 +5,15 @@
 #include "tape.h"
 #include "history.h"
 #include "dense.h"
+#if N_HUBS
+#include "hubs.h"
+#else
+#define HUB_SPACE(b)
+#define choose_links(b) 0
+#define by_parameters(b, layers, n) (layers)
+#define forget_past(b, who)
+#define update_hubs(b, is_start)
+#endif
 #include "samples.h"
 #if SLIDING
 #include "sliding.h"
@@ -68,6 +77,7 @@
   X(results, WIDTH(b, N_OUTPUTS + N_MODIFIERS * N_MODIFIED + N_SWITCHES + N_ASSIGNMENTS)) \
   STEPPER_SPACE(b)                                                                        \
   EVENT_SPACE(b)                                                                          \
+  HUB_SPACE(b)                                                                            \
   REST_SPACE(b)                                                                           \
   SLIDING_SPACE(b)                                                                        \
   STEADY_SPACE(b)                                                                         \
@@ -87,7 +97,8 @@ static int reserve_space(struct block *b) {
   return 1;
 }
 
-static void load_row(struct block *b, int l, i64 row) {
+static void load_row(struct block *b, int l) {
+  const i64 row = b->lanes[l].row;
   const struct job *job = b->job;
   const struct call *call = b->call;
   const i64 position = row / call->n_batch, member = row % call->n_batch;
@@ -97,7 +108,6 @@ static void load_row(struct block *b, int l, i64 row) {
     b->m.parameters[p][l] = job->columns[p] < 0 ? job->fixed[p] : given[job->columns[p]];
 
   struct lane *lane = &b->lanes[l];
-  lane->row = row;
   lane->record = job->starts[subject];
   lane->end = job->starts[subject + 1];
   lane->dose = job->dose_starts[subject];
@@ -116,6 +126,31 @@ static void load_row(struct block *b, int l, i64 row) {
 #endif
 }
 
+static void solve_rows(struct block *b, mask who) {
+#if N_HUBS
+  b->m.n_wrt = b->is_chained ? b->n_hubs : b->call->n_wrt;
+#endif
+  EACH_LANE(l, who) load_row(b, l);
+  for (int p = 0; p < N_PARAMETERS; p++)
+    if (IS_READ[p]) fail(b, b->m.parameters[p] != b->m.parameters[p], NOT_FINITE);
+  /* A sensitivity is about the state's size times this. */
+  for (i64 d = 1; !b->is_chained && d <= N_DIRECTIONS(&b->m); d++)
+    b->parameter_sizes[d] = 1 / parameter_size(b, d);
+  run_records(b);
+}
+
+/* The rows to solve again by the parameters, whose slopes may be finite where a hub's is not. */
+static mask unchain(struct block *b, mask who) {
+  mask again = NO_LANES;
+  if (!b->is_chained || b->is_interrupted) return again;
+  b->is_chained = 0;
+  EACH_LANE(l, who) {
+    const double fate = b->call->fates[2 * b->lanes[l].row];
+    b->n_failed += again[l] = -(fate == NOT_FINITE || fate == UNDEFINED_OUTPUT);
+  }
+  return again;
+}
+
 /* Solves rows first to end - 1. Returns the number that failed, or -1 if poll said to stop. */
 #ifdef _WIN32
 __declspec(dllexport)
@@ -131,16 +166,16 @@ i64 run(const struct job *job, const struct call *call, i64 first, i64 end, int 
       call->fates[2 * (call->rows ? call->rows[r] : r)] = OUT_OF_MEMORY;
     return end - first;
   }
+  const int saves = choose_links(b);
   for (; first < end && !b->is_interrupted; first += LANES) {
-    for (int l = 0; l < LANES && first + l < end; l++)
-      load_row(b, l, call->rows ? call->rows[first + l] : first + l);
-    for (int p = 0; p < N_PARAMETERS; p++)
-      if (IS_READ[p]) fail(b, b->m.parameters[p] != b->m.parameters[p], NOT_FINITE);
-    EACH_DIRECTION(&b->m, d) { /* A sensitivity is about the state's size times this. */
-      const vec size = magnitude(b->m.parameters[call->wrt[d - 1]]);
-      b->parameter_sizes[d] = choose(size > 0, 1 / size, splat(1.));
+    mask who = NO_LANES;
+    for (int l = 0; l < LANES && first + l < end; l++) {
+      b->lanes[l].row = call->rows ? call->rows[first + l] : first + l;
+      who[l] = -1;
     }
-    run_records(b);
+    b->is_chained = saves;
+    do solve_rows(b, who);
+    while (N_HUBS && any(who = unchain(b, who)));
 #if REVERSE
     if (call->seeds) run_backward(b, end - first < LANES ? end - first : LANES);
 #endif

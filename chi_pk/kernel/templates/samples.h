@@ -12,8 +12,8 @@ INLINE void find_next_sample(struct block *b, int l) {
  * A row ends with its last sample. */
 OUT_OF_LINE void write_sample(struct block *b, mask who, const vec *x, vec h) {
   note_sample(b, who, x, h);
-  const vec *y = b->results;
   outputs(&b->m, b->due, x, b->results);
+  const vec *y = by_parameters(b, b->results, N_OUTPUTS);
   vec states = splat(0.);
   EACH_STATE(i) states += 0 * x[i];
   fail(b, who & (states != 0), NOT_FINITE);
@@ -22,8 +22,7 @@ OUT_OF_LINE void write_sample(struct block *b, mask who, const vec *x, vec h) {
     struct lane *lane = &b->lanes[l];
     const i64 first = N_OUTPUTS == 1 || b->job->all_outputs ? 0 : *lane->output++;
     int undefined = 0;
-    for (int o = 0; o < n_kept; o++)
-      EACH_LAYER(&b->m, d) {
+    for (int o = 0; o < n_kept; o++) EACH_RESULT_LAYER(b, d) {
         double value = y[d * N_OUTPUTS + first + o][l];
         lane->result[d * b->layer_stride + o * b->output_stride] = value;
         undefined |= value != value;

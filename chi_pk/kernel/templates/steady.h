@@ -206,6 +206,7 @@ static void run_in(struct block *b, mask who, const struct series *series) {
 
 /* Each lane's last train is a steady-state dose. `adding` are the lanes with SS 2. */
 static void enter_steady_state(struct block *b, mask who, mask adding) {
+  forget_past(b, who & ~adding);
   struct series series = {.start = b->t, .period = splat(1.)};
   vec counts = splat(0.), *present = b->steady, clocks[CLOCK_SIZE * N_CLOCKS + 1];
   /* While the series runs, it is the only dosing that the equations know of. */
