@@ -1,5 +1,6 @@
 """Further tables for a study, read in the way that its data were."""
 
+import ast
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from chi_pk.data.reader import as_event_table, cells_of, understood
 from chi_pk.data.regimen import Regimen
 from chi_pk.data.synonyms import synonyms_in
 from chi_pk.data.table import EventTable
+from chi_pk.syntax import parse_expression
 
 
 def read_like(source: Any, first: EventTable) -> EventTable:
@@ -73,6 +75,15 @@ def with_derived(cells: Cells, name: str, rule: Any) -> Cells:
     reading: Reading = cells.reading._replace(derived={**cells.reading.derived, name: rule})
     columns = cells.columns | {name: np.asarray(values, dtype=float)}
     return replace(cells, columns=columns, reading=reading)
+
+
+def sources_of(rule: Any) -> list[str]:
+    """The columns that a derived one is worked out from."""
+    if not isinstance(rule, str):
+        return [rule[0]]
+    nodes = list(ast.walk(parse_expression(rule)))
+    functions = [node.func for node in nodes if isinstance(node, ast.Call)]
+    return [node.id for node in nodes if isinstance(node, ast.Name) and node not in functions]
 
 
 def _marks(cells: Cells, column: str, level: str, levels: list[str]) -> Array:

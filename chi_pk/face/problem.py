@@ -15,6 +15,7 @@ from chi_pk.estimation.task import Settings
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.face.definition import ProblemDefinition
 from chi_pk.face.fit import Fit
+from chi_pk.prediction.exposure import MEASURES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -326,6 +327,34 @@ class ProblemModellingController(ProblemDefinition):
         from chi_pk.results.record_table import record_table
 
         return record_table(self._tables(posterior).individuals.forecast(events), columns, per)
+
+    def exposure_summary(
+        self,
+        posterior: "xr.Dataset",
+        regimens: Any = None,
+        window: tuple[float, float] | None = None,
+        variable: str | None = None,
+        *,
+        by: str | Sequence[str] | Mapping[str, Any] = (),
+        measures: str | Sequence[str] = MEASURES,
+        quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+        level: float = 0.95,
+        n: int = 200,
+        n_subjects: int = 1000,
+        seed: Seed = 0,
+    ) -> "pd.DataFrame":
+        """As ``Fit.exposure_summary``, with the medians and intervals over ``n`` of the draws."""
+        from chi_pk.results.exposure_summary import Summary
+
+        summary = Summary(window, variable, by, measures, quantiles, level, n, n_subjects)
+        return summary.table(self._tables(posterior, with_data=False).uncertainty, regimens, seed)
+
+    def covariate_effects(self, posterior: "xr.Dataset", **choices: Any) -> "pd.DataFrame":
+        """As ``Fit.covariate_effects`` with its keywords, and 95% credible intervals.
+
+        The ratios are those at the parameters' posterior medians.
+        """
+        return self._tables(posterior, with_data=False).covariate_effects(**choices)
 
     def epsilon_shrinkage(self, posterior: "xr.Dataset") -> "pd.Series":
         """As ``Fit.epsilon_shrinkage``, at the parameters' posterior medians."""

@@ -1,17 +1,15 @@
 """A study without the columns that its analysis does not use, such as patients' names."""
 
-import ast
 from dataclasses import replace
-from typing import Any
 
 from chi_pk.components.builder import covariate_names
 from chi_pk.data.cells import EVENT_COLUMNS, Cells, key_of
+from chi_pk.data.further import sources_of
 from chi_pk.data.measurements import ALL_LIMIT_COLUMNS
 from chi_pk.data.schedule import SAMPLE
 from chi_pk.data.table import EventTable
 from chi_pk.likelihood.study import Study
 from chi_pk.model.model import Model
-from chi_pk.syntax import parse_expression
 
 
 def without_unused(model: Model, study: Study) -> Study:
@@ -23,7 +21,7 @@ def without_unused(model: Model, study: Study) -> Study:
         *(term.by for term in model.terms if term.by),
         *map(str, study.covariate_labels.values()),
         *cells.reading.derived,
-        *(name for rule in cells.reading.derived.values() for name in _sources(rule)),
+        *(name for rule in cells.reading.derived.values() for name in sources_of(rule)),
         *study.kept,
     ]
     keys = {cells.aliases.get(key, key) for key in map(cells.key, names)}
@@ -33,12 +31,6 @@ def without_unused(model: Model, study: Study) -> Study:
         long, gone = long.only([*names, *study.covariate_labels.values()], measured)
         cells = replace(cells, dropped=[*dict.fromkeys([*cells.dropped, *map(key_of, gone)])])
     return replace(study, table=EventTable(cells), long_format=long)
-
-
-def _sources(rule: Any) -> list[str]:
-    if not isinstance(rule, str):
-        return [rule[0]]
-    return [node.id for node in ast.walk(parse_expression(rule)) if isinstance(node, ast.Name)]
 
 
 def _only(cells: Cells, keys: set[str]) -> Cells:

@@ -120,6 +120,13 @@ class Likelihood:
         is_same = self.model.from_components or not self.model.terms
         return self if is_same else Likelihood(self.model, self.study, referencing=False)
 
+    def written_theta(self, theta: Array) -> Array:
+        """The θ of ``as_written`` that means the same."""
+        if self.as_written is self:
+            return theta
+        own = self.as_written.quantities
+        return own.to_theta(self.quantities.as_declared(theta), own.declares_quantity)
+
     def written_psi(self, theta: Array, psi: Array, chosen: Indices | None = None) -> Array:
         """The ψ of ``as_written`` for the same subjects, from ``(B, P)`` θ.
 
@@ -128,9 +135,7 @@ class Likelihood:
         if (written := self.as_written) is self:
             return psi
         names, own = self.quantities.dims, written.quantities
-        result = written.typical(
-            own.to_theta(self.quantities.as_declared(theta), own.declares_quantity), chosen
-        )
+        result = written.typical(self.written_theta(theta), chosen)
         effects = self.quantities.etas(psi, self.typical(theta, chosen))
         for dim in written.flat.gaussian_dims:
             result[..., dim] = effects[..., names.index(own.dims[dim])]

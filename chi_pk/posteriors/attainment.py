@@ -1,17 +1,17 @@
 """How likely a patient is to stay in a target range, under each of some regimens."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from chi_pk.data.regimen import Regimen
-from chi_pk.data.schedule import Schedule
 from chi_pk.posteriors.drawn_subjects import DrawnSubjects, Posterior
 from chi_pk.posteriors.forecasting import given_levels
 from chi_pk.posteriors.generating import exposure
-from chi_pk.prediction.exposure import QUANTITIES, checked_range
+from chi_pk.prediction.exposure import QUANTITIES, checked_range, dosing_window
+from chi_pk.prediction.known_subjects import named_regimens
 
 TARGETS = [name for name in QUANTITIES if name != "half_life"]  # which may have no value
 
@@ -38,7 +38,7 @@ class Question(NamedTuple):
     ) -> dict[str, float]:
         """A row of the table."""
         lower, upper, _, quantity, variable = self
-        window = self._window(name, subjects.likelihood.records)
+        window = dosing_window(name, subjects.likelihood.records, self.window)
         levels = [np.nextafter(lower, -np.inf), upper]  # The range includes its ends.
         found = exposure(subjects, window, variable, None if quantity else levels, rng)
         # A solver's error may take a curve that has died away a little below 0.
@@ -53,26 +53,6 @@ class Question(NamedTuple):
             row[shown] = np.median(found[shown].values)
         return row
 
-    def _window(self, name: Any, schedule: Schedule) -> tuple[float, float]:
-        counts = np.diff(schedule.dose_starts)
-        lasts = schedule.dose_starts[1:][counts > 0] - 1
-        doses = schedule.doses[lasts]
-        starts = schedule.time[schedule.is_dose][lasts] + doses["interval"] * doses["repeats"]
-        ends = starts + doses["interval"]
-        if self.window is None:
-            if (counts != 1).any() or np.ptp(starts) or np.ptp(ends) or not ends[0] > starts[0]:
-                raise ValueError(
-                    f"The regimen {name!r} is not one series of doses, so give window=(start, end)."
-                )
-            return starts[0], ends[0]
-        # Otherwise a regimen with a short interval would be judged on its washout.
-        for end in ends[(doses["steady"] > 0) & (ends < self.window[1] * (1 - 1e-9))]:
-            raise ValueError(
-                f"The regimen {name!r} leaves its steady state at time {end:g}, inside the window, "
-                "because dosing stops. Go on with n_doses or ADDL, or leave out the window."
-            )
-        return self.window
-
 
 def attainment(
     posterior: Posterior,
@@ -83,11 +63,7 @@ def attainment(
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     """The result of ``problem.attainment``."""
-    if isinstance(regimens, str | pd.DataFrame) or not isinstance(regimens, Iterable):
-        regimens = [regimens]
-    named = dict(regimens) if isinstance(regimens, Mapping) else dict(enumerate(regimens))
-    if not named:
-        raise ValueError("Give at least one regimen.")
+    named = named_regimens(regimens)
     # Every regimen meets the same patients, so chance does not rank them.
     rows, seed = [], int(rng.integers(2**63))
     for name, events in named.items():

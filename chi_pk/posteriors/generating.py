@@ -96,12 +96,8 @@ def exposure(
     # The subjects are drawn in blocks that no regimen changes, so that a seed gives the same ones.
     for draws in posterior.blocks(max(subjects.size, 1024), "Integrating"):
         psi = subjects.written(windows.variables, draws, subjects.psi(draws, rng))
-        step = max((1 << 22) // windows.size, 1)
-        for first in range(0, len(psi), step):
-            for quantity, values in windows.measure(
-                psi[first : first + step], levels.ravel()
-            ).items():
-                results[quantity][draws][first : first + step] = values
+        for quantity, values in windows.measure(psi, levels.ravel()).items():
+            results[quantity][draws] = values
     dims = (*DRAWS, "individual", "level")
     by_subject = {"known": subjects.is_known, "start": windows.starts, "end": windows.ends}
     result = xr.Dataset(

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import xarray as xr
 from chi_pk.estimation.methods import LAPLACE
 from chi_pk.formats.provenance import PROBLEM
 from chi_pk.posteriors.drawn_subjects import Posterior
+from chi_pk.results.covariate_ratios import covariate_ratios
 from chi_pk.results.derived import Derived, population_values
 from chi_pk.results.parameter_table import described
 from chi_pk.results.subjects import Individuals
@@ -49,6 +51,11 @@ class PosteriorTables:
         has_subjects = likelihood.flat.hierarchical_dims and self._has_all_subjects
         shrinkage = self.individuals.all_shrinkage() if has_subjects else {}
         return described(likelihood, thetas, errors, shrinkage)
+
+    def covariate_effects(self, **choices: Any) -> pd.DataFrame:
+        """The result of ``problem.covariate_effects``."""
+        ends = partial(self.uncertainty.ends, level=0.95)
+        return covariate_ratios(self._likelihood, self.uncertainty.theta, ends, **choices)
 
     @cached_property
     def individuals(self) -> Individuals:

@@ -12,11 +12,14 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from chi_pk.arrays import Array, Indices, positions_of, starts_of
+from chi_pk.data.schedule import Schedule
 from chi_pk.likelihood.likelihood import Likelihood
+from chi_pk.names import name_list, suggestion
 from chi_pk.prediction.curves import Curves
 from chi_pk.prediction.variables import Variables
 
 QUANTITIES = ("auc", "average", "peak", "peak_time", "trough", "minimum", "half_life")
+MEASURES = ("auc", "peak", "trough")  # those that tables show unasked
 TOLERANCE = 2e-7  # for a polynomial's last coefficients, relative to its values
 FLOOR = 1e-4  # Values below this share of a curve's largest are held to the same absolute error.
 PIECES, MAX_DEPTH = 4, 12
@@ -24,13 +27,14 @@ FIRST_CELLS = 8  # in a window
 MAX_CELLS = 100_000  # for one curve, beyond those that its doses need
 MARGIN = 1e-11  # Cells stop this share short of a dose, so that no sample is tied with it.
 
+_NO_LEVELS = np.empty(0)
 _NODES = -np.cos(np.linspace(0, np.pi, 9))
 _FINE = np.linspace(-1, 1, 513)
 _SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))  # values to coefficients
 _WEIGHTS = chebyshev.chebval(1, chebyshev.chebint(_SERIES, lbnd=-1)) / 2
 _SLOPES = chebyshev.chebval(_NODES, chebyshev.chebder(_SERIES))
 _TO_FINE = chebyshev.chebval(_FINE, _SERIES)
-_FINE_AT_ONCE, _CUT_AT_ONCE = 256, 8192  # cells
+_FINE_AT_ONCE, _CUT_AT_ONCE, _FIRST_AT_ONCE = 256, 8192, 1 << 15  # cells
 
 
 class Cells(NamedTuple):
@@ -95,20 +99,63 @@ class Windows:
         shares = cells.widths / (self.ends - self.starts)[cells.rows]
         self._cells = cells.cut(np.ceil(FIRST_CELLS * shares).astype(np.int64))
         self._offsets = np.searchsorted(self._cells.rows, np.arange(len(ids) + 1))
-        self.size = 4 * PIECES * len(_NODES) * len(self._cells.rows)  # values held for a draw
 
-    def measure(self, psi: Array, levels: Array) -> dict[str, Array]:
-        """Each quantity as ``(B, n_subjects)``. ``time_above`` has a last axis for the levels."""
-        n_batch, n_subjects, n_dim = psi.shape
-        subjects = np.tile(np.arange(n_subjects), n_batch)
+    def measure(
+        self, psi: Array, levels: Array = _NO_LEVELS, chosen: Indices | None = None
+    ) -> dict[str, Array]:
+        """Each quantity as ``(B, n_subjects)``. ``time_above`` has a last axis for the levels.
+
+        ``chosen`` says whose records each subject of ψ follows, if they are not the table's.
+        """
+        subjects = np.tile(np.arange(psi.shape[1]) if chosen is None else chosen, len(psi))
+        rows, ends = psi.reshape(len(subjects), -1), np.cumsum(np.diff(self._offsets)[subjects])
+        cuts = np.flatnonzero(np.diff(ends // _FIRST_AT_ONCE)) + 1
+        parts = [
+            self._measured(*own, levels)
+            for own in zip(np.split(rows, cuts), np.split(subjects, cuts), strict=True)
+        ]
+        found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {name: a.reshape(*psi.shape[:2], *a.shape[1:]) for name, a in found.items()}
+
+    def _measured(self, psi: Array, subjects: Indices, levels: Array) -> dict[str, Array]:
         counts = np.diff(self._offsets)[subjects]
         cells = self._cells.chosen(positions_of(self._offsets, subjects))
         cells = cells._replace(rows=np.repeat(np.arange(len(subjects)), counts))
-        curve = partial(self._curves.at, psi.reshape(len(subjects), n_dim), subjects)
+        curve = partial(self._curves.at, psi, subjects)
         found = _followed(curve, cells, levels)
         found["average"] = found["auc"] / (self.ends - self.starts)[subjects]
-        found |= _at_end(curve, cells.chosen(np.cumsum(counts) - 1))
-        return {name: a.reshape(n_batch, n_subjects, *a.shape[1:]) for name, a in found.items()}
+        return found | _at_end(curve, cells.chosen(np.cumsum(counts) - 1))
+
+
+def dosing_window(name: Any, schedule: Schedule, window: Any) -> tuple[float, float]:
+    """A user's window for a named regimen, or else the last interval of its one series of doses."""
+    regimen, counts = f"The regimen {name!r}".removesuffix(" ''"), np.diff(schedule.dose_starts)
+    lasts = schedule.dose_starts[1:][counts > 0] - 1
+    doses = schedule.doses[lasts]
+    starts = schedule.time[schedule.is_dose][lasts] + doses["interval"] * doses["repeats"]
+    ends = starts + doses["interval"]
+    if window is None:
+        if (counts != 1).any() or np.ptp(starts) or np.ptp(ends) or not ends[0] > starts[0]:
+            raise ValueError(f"{regimen} is not one series of doses, so give window=(start, end).")
+        return starts[0], ends[0]
+    # Otherwise a regimen with a short interval would be judged on its washout.
+    window = checked_range(window, "window")
+    for end in ends[(doses["steady"] > 0) & (ends < window[1] * (1 - 1e-9))]:
+        raise ValueError(
+            f"{regimen} leaves its steady state at time {end:g}, inside the window, "
+            "because dosing stops. Go on with n_doses or ADDL, or leave out the window."
+        )
+    return window
+
+
+def checked_measures(measures: Any) -> list[str]:
+    """A user's choice among ``QUANTITIES``."""
+    names = list(dict.fromkeys(name_list(measures)))
+    for name in (name for name in names or [""] if name not in QUANTITIES):
+        raise ValueError(
+            f"{name!r} is none of the measures {QUANTITIES}.{suggestion(name, QUANTITIES)}"
+        )
+    return names
 
 
 def checked_levels(above: Any) -> Array:

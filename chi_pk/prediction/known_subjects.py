@@ -1,6 +1,6 @@
 """A subject whose parameters are known from one table, in another."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,20 @@ from chi_pk.data.cells import EVENT_COLUMNS, key_of
 from chi_pk.data.regimen import Regimen
 from chi_pk.data.table import EventTable
 from chi_pk.likelihood.likelihood import Likelihood
+
+
+def named_regimens(regimens: Any) -> dict[Any, Any]:
+    """A user's regimens or event tables: one, a list, or a dictionary by name."""
+    if (
+        isinstance(regimens, str)
+        or hasattr(regimens, "columns")
+        or not isinstance(regimens, Iterable)
+    ):
+        regimens = [regimens]
+    named = dict(regimens) if isinstance(regimens, Mapping) else dict(enumerate(regimens))
+    if not named:
+        raise ValueError("Give at least one regimen.")
+    return named
 
 
 def following(

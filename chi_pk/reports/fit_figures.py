@@ -116,8 +116,8 @@ class FitFigures:
             raise ValueError("The data have no covariate that differs between subjects.")
         return plots.eta_covariate_figure(self.effects, covariates)
 
-    def forest(self, method: str | None = "sandwich") -> Figure:
-        effects = self._fit.covariate_effects(method, seed=self._seed)
+    def forest(self, method: Any = "sandwich", **choices: Any) -> Figure:
+        effects = self._fit.covariate_effects(method, **{"seed": self._seed, **choices})
         if effects.empty:
             raise ValueError("No covariate moves a typical value in this model.")
         return plots.forest_figure(effects)

@@ -11,67 +11,57 @@ import pandas as pd
 
 from chi_pk.arrays import Array
 from chi_pk.data.cells import key_of
+from chi_pk.data.regimen import Regimen
 from chi_pk.data.schedule import Schedule
 from chi_pk.diagnostics.intervals import Function
 from chi_pk.library.notation import text_of
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model.dynamics import Equations
 from chi_pk.model.parts import Level
+from chi_pk.prediction.exposure import MEASURES, Windows, checked_measures, dosing_window
+from chi_pk.results.scenarios import Scenarios, in_equations
 from chi_pk.symbolic.description import Description
 from chi_pk.symbolic.expressions import TIME, Expression, as_number, names_in
 
-# Numbers are a category's codes if they have few values; if they are whole, and close together or
-# compared by the model; and never if they have many.
-FEW_LEVELS, CLOSE_CODES, MOST_LEVELS = 4, 10, 30
-COMPARISONS = (
-    myokit.Equal,
-    myokit.NotEqual,
-    myokit.Less,
-    myokit.LessEqual,
-    myokit.More,
-    myokit.MoreEqual,
-)
 COLUMNS = ["parameter", "covariate", "value", "reference", "ratio", "lower", "upper"]
+
+# From a batch of θ: by name, its value in each scenario, and the columns that act on it directly.
+Results = Callable[[Array], dict[str, tuple[Array, Any]]]
 
 
 def covariate_ratios(
-    written: Likelihood, theta: Array, ends: Callable[[Function], Array] | None
+    fitted: Likelihood,
+    theta: Array,
+    ends: Callable[[Function], Array],
+    reference: Any = None,
+    values: Any = None,
+    regimen: Regimen | None = None,
+    window: Any = None,
+    variable: str | None = None,
+    measures: Any = MEASURES,
 ) -> pd.DataFrame:
     """The result of ``Fit.covariate_effects``. ``ends`` gives the intervals of a function of θ."""
-    likelihood = written.as_written
-    labels, in_equations = likelihood.study.covariate_labels, _in_equations(likelihood)
-    keys = [key_of(labels.get(tree.var(), tree.var())) for tree in likelihood.covariate_formulas]
-    seen = {key: _values(likelihood, name) for name, key in in_equations.items()}
-    seen |= dict(zip(keys, likelihood.covariates.T, strict=True))
-    compared = _compared(likelihood)
-    levels = {key: _levels(values, key in compared) for key, values in seen.items()}
-    changes = [(key, value) for key, (_, others) in levels.items() for value in others]
-    if not changes:
-        return pd.DataFrame(columns=COLUMNS)
-
-    reference = {key: usual for key, (usual, _) in levels.items()}
-    subjects = pd.DataFrame([reference, *(reference | {key: value} for key, value in changes)])
-    chosen = likelihood.select(np.zeros(len(subjects), dtype=np.int64))
-    chosen = chosen.under(covariates=subjects[keys].to_numpy(float))
-    quantities = chosen.quantities
-    # Outside the Gaussian family a typical value is simulated, and its noise is no effect.
-    moved = {dim for term in chosen.flat.plan.terms if term.effect for dim in term.dims}
-
-    def results(thetas: Array) -> dict[str, Any]:
-        if likelihood is not written:
-            declared = written.quantities.as_declared(thetas)
-            thetas = quantities.to_theta(declared, quantities.declares_quantity)
-        psi = chosen.typical(thetas)
-        own = {quantities.dims[d]: (psi[..., d], keys) for d in quantities.shown if d in moved}
-        return own | (_from_equations(likelihood, psi, subjects) if in_equations else {})
+    scenarios = Scenarios(fitted.as_written, reference, values)
+    changes, typical = scenarios.changes, _Typical(fitted, theta, scenarios)
+    if regimen is not None:
+        results = typical.exposures(regimen, window, variable, checked_measures(measures))
+    elif scenarios.idle:
+        raise ValueError(f"The model does not read {scenarios.idle[0]}, so it has no effect.")
+    elif window is not None or variable is not None:
+        raise ValueError("A window or variable is for exposure, which needs a regimen.")
+    else:
+        results = typical.parameters
 
     # An effect that is estimated as 0 shows beside the estimate.
-    near = np.vstack([theta, theta + 1e-6 * (theta == 0)])
-    rows = []
-    for parameter, (values, causes) in results(near).items():
-        differs = ~np.isclose(values[:, 1:], values[:, :1], rtol=1e-12, atol=0).all(0)
-        acting = {key for (key, _), own in zip(changes, differs, strict=True) if own} & {*causes}
-        rows += [(parameter, i, *own) for i, own in enumerate(changes, 1) if own[0] in acting]
+    near, rows = np.vstack([theta, theta + 1e-6 * (theta == 0)]), []
+    for parameter, (own, columns) in results(near).items() if changes else ():
+        differs: Any = ~np.isclose(own[:, 1:], own[:, :1], rtol=1e-12, atol=0).all(0)
+        acting = {key for (key, _), moves in zip(changes, differs, strict=True) if moves}
+        acting &= {cause for column in columns for cause in scenarios.causes(column)}
+        shown = acting if regimen is None else scenarios.reference
+        rows += [
+            (parameter, i, *change) for i, change in enumerate(changes, 1) if change[0] in shown
+        ]
     if not rows:
         return pd.DataFrame(columns=COLUMNS)
 
@@ -81,11 +71,9 @@ def covariate_ratios(
         values, usual = np.transpose([found[own][0][:, [i, 0]] for own, i, *_ in rows])
         return np.where(usual == 0, np.nan, values / usual)
 
-    numbers = np.vstack(
-        [ratios(theta[None]), ends(ratios) if ends else np.full((2, len(rows)), np.nan)]
-    )
+    numbers = np.vstack([ratios(theta[None]), ends(ratios)])
     lines = [
-        [parameter, key, value, reference[key], *own]
+        [parameter, key, value, scenarios.reference[key], *own]
         for (parameter, _, key, value), own in zip(rows, numbers.T, strict=True)
     ]
     return pd.DataFrame(lines, columns=COLUMNS)
@@ -93,66 +81,68 @@ def covariate_ratios(
 
 def has_covariates(likelihood: Likelihood) -> bool:
     """Whether the equations or the population model read any."""
-    return bool(_in_equations(likelihood) or likelihood.covariate_formulas)
+    return bool(in_equations(likelihood) or likelihood.covariate_formulas)
 
 
-def _in_equations(likelihood: Likelihood) -> dict[str, str]:
-    """The covariates that the equations read, each with what the result calls it."""
-    inputs = likelihood.model.inputs
-    read = ((name, inputs.get(name)) for name in likelihood.model.dynamics.covariates)
-    return {
-        name: key_of(own.column if own else name)
-        for name, own in read
-        if own is None or isinstance(own, Level)
-    }
+class _Typical:
+    """The scenarios' subjects without random effects. Of a mixture, all are in one class."""
 
+    def __init__(self, fitted: Likelihood, theta: Array, scenarios: Scenarios):
+        self._fitted, self._written, self._scenarios = fitted, fitted.as_written, scenarios
+        self._theta, subjects = fitted.written_theta(theta[None]), scenarios.subjects
+        chosen = self._written.select(np.zeros(len(subjects), dtype=np.int64))
+        self._chosen = chosen.under(covariates=subjects[scenarios.population].to_numpy(float))
+        self._moved = {d for term in chosen.quantities.plan.terms if term.effect for d in term.dims}
 
-def _values(likelihood: Likelihood, name: str) -> Array:
-    """Each subject's distinct values, so that no subject counts more for being sampled more."""
-    if isinstance(own := likelihood.model.inputs.get(name), Level):
-        pairs = zip(likelihood.table.subjects, likelihood.table.labels(own.column), strict=True)
-        return np.array([text for _, text in set(pairs)], dtype=object)
-    records = likelihood.records
-    owners = np.repeat(np.arange(records.n_subjects), np.diff(records.starts))
-    values = records.covariates[:, likelihood.submodels.dynamics.covariates.index(name)]
-    return np.unique(np.column_stack([owners, values]), axis=0)[:, 1]
+    def parameters(self, thetas: Array) -> dict[str, Any]:
+        psi, quantities = self._psi(thetas, self._chosen), self._chosen.quantities
+        dims = (dim for dim in quantities.shown if dim in self._moved)
+        own = {quantities.dims[dim]: (psi[..., dim], self._scenarios.population) for dim in dims}
+        if not in_equations(self._written):
+            return own
+        return own | _from_equations(self._written, psi, self._scenarios.subjects)
 
+    def exposures(
+        self, regimen: Regimen, window: Any, variable: str | None, measures: list[str]
+    ) -> Results:
+        if not isinstance(regimen, Regimen):
+            raise ValueError("regimen must be a Regimen, as in chi.Regimen().dose(100).")
+        written, subjects = self._written, self._scenarios.subjects
+        columns = {
+            key_of(column): 1 for column in written.occasions if key_of(column) not in subjects
+        }
+        if written.study.long_format:  # A further table has them under the model's own names.
+            pairs = zip(written.covariate_formulas, self._scenarios.population, strict=True)
+            columns |= {key_of(tree.var()): subjects[key] for tree, key in pairs}
+        target = written.on(regimen.for_subjects(subjects.assign(**columns))).as_written
+        windows = Windows(target, variable, dosing_window("", target.records, window))
 
-def _compared(likelihood: Likelihood) -> set[str]:
-    """The covariates that the equations test, as in ``RACE == 2``."""
-    description, labels = likelihood.submodels.dynamics.description, _in_equations(likelihood)
-    trees = description.expressions() if description else ()
-    tests = (node for tree in trees for node in tree.walk(COMPARISONS))
-    names = {side.var() for test in tests for side in test if isinstance(side, myokit.Name)}
-    return {key for name, key in labels.items() if name in names}
-
-
-def _levels(values: Array, is_compared: bool) -> tuple[Any, list[Any]]:
-    """A covariate's reference, and the values to compare with it."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if (
-        values.dtype == object
-        or len(distinct) <= FEW_LEVELS
-        or (
-            len(distinct) <= MOST_LEVELS
-            and not (distinct % 1).any()
-            and (
-                np.ptp(distinct) <= CLOSE_CODES
-                or (is_compared and len(distinct) <= len(values) / 2)
+        def results(thetas: Array) -> dict[str, Any]:
+            psi = windows.variables.psi(
+                self._fitted.written_theta(thetas), self._psi(thetas, target)
             )
-        )
-    ):
-        usual = distinct[counts.argmax()]
-    else:
-        low, usual, high = np.quantile(values, [0.05, 0.5, 0.95], method="nearest")
-        distinct = np.unique([low, high])
-    return usual, distinct[distinct != usual].tolist()
+            found = windows.measure(psi)
+            return {name: (found[name], ()) for name in measures}
+
+        return results
+
+    def _psi(self, thetas: Array, target: Likelihood) -> Array:
+        """In the columns of a likelihood of these subjects."""
+        names, mixture = self._chosen.submodels.names, target.model.mixture
+        psi = self._chosen.typical(self._fitted.written_theta(thetas))
+        # Outside the Gaussian family a typical value is simulated, and its noise is no effect.
+        psi = np.where(np.isin(range(len(names)), [*self._moved]), psi, psi[:, :1])
+        psi = psi[..., [names.index(name) for name in target.submodels.names]]
+        if mixture:
+            column = target.submodels.names.index(mixture.name)
+            psi[..., column] = target.typical(self._theta)[0, 0, column]
+        return psi
 
 
 def _from_equations(likelihood: Likelihood, psi: Array, subjects: pd.DataFrame) -> dict[str, Any]:
     """Each formula's values, in the shape of ψ's first two axes, and the covariates behind it."""
     submodels = likelihood.submodels
-    description, labels = submodels.dynamics.description, _in_equations(likelihood)
+    description, labels = submodels.dynamics.description, in_equations(likelihood)
     if description is None:
         return {}
     constants, formulas, behind = _formulas(description, set(labels))

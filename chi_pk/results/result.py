@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chi_pk.arrays import Seed, whole_number
+from chi_pk.prediction.exposure import MEASURES
 from chi_pk.results.estimates import Estimates
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from chi_pk.data.regimen import Regimen
     from chi_pk.results.learned import LearnedFunction
     from chi_pk.results.vpc import VPC
 
@@ -82,6 +84,39 @@ class Result(Estimates):
         :param above: A level for ``time_above``. A list gives columns such as ``time_above_5``.
         """
         return self.individuals.exposure(events, window, variable, above)
+
+    def exposure_summary(
+        self,
+        regimens: Any = None,
+        window: tuple[float, float] | None = None,
+        variable: str | None = None,
+        *,
+        by: str | Iterable[str] | Mapping[str, Any] = (),
+        measures: str | Iterable[str] = MEASURES,
+        quantiles: Iterable[float] = (0.05, 0.5, 0.95),
+        uncertainty: Any = "sandwich",
+        level: float = 0.95,
+        n: int = 200,
+        n_subjects: int = 1000,
+        seed: Seed = 0,
+    ) -> "pd.DataFrame":
+        """Quantiles of new subjects' exposure, by regimen and subgroup, each with an interval.
+
+        The columns are ``regimen``, those of ``by``, and ``subjects measure quantile estimate lower
+        upper``. The quantiles show how subjects vary, and the intervals how well that is known.
+
+        :param regimens: By name or in a list. A ``Regimen`` is given to subjects like those of the
+            fit, with their latest covariates. An event table has its own. The default is the data.
+        :param window: By default a ``Regimen``'s last dosing interval, or all of a table's records.
+        :param by: Columns whose values are the subgroups, or cut points as in ``{"WT": [60, 80]}``.
+        :param uncertainty: As in ``parameter_table``. The intervals are from ``n`` draws of it.
+        :param n_subjects: The least number to simulate in each subgroup, for each draw.
+        """
+        from chi_pk.results.exposure_summary import Summary
+        from chi_pk.results.uncertainty import uncertainty_of
+
+        summary = Summary(window, variable, by, measures, quantiles, level, n, n_subjects)
+        return summary.table(uncertainty_of(self, uncertainty, n=0), regimens, seed)
 
     def parameter_table(
         self, uncertainty: Any = "sandwich", level: float = 0.95, seed: Seed = 0
@@ -180,16 +215,34 @@ class Result(Estimates):
         return check.run(log_y, units)
 
     def covariate_effects(
-        self, method: str | None = "sandwich", n: int = 1000, seed: Seed = 0
+        self,
+        method: Any = "sandwich",
+        n: int = 1000,
+        seed: Seed = 0,
+        *,
+        reference: Mapping[str, Any] | None = None,
+        values: Mapping[str, Any] | None = None,
+        regimen: "Regimen | None" = None,
+        window: tuple[float, float] | None = None,
+        variable: str | None = None,
+        measures: str | Iterable[str] = MEASURES,
     ) -> "pd.DataFrame":
-        """How each covariate alone changes a typical subject's parameters, as ratios.
+        """How each covariate alone changes a typical subject's parameters or exposure, as ratios.
 
         The columns are ``parameter covariate value reference ratio lower upper``. The 95%
-        intervals are those of ``infer`` with this ``method``, ``n`` and ``seed``; ``None`` gives
-        none.
+        intervals are those of ``infer`` with this ``method``, ``n`` and ``seed``, or the
+        percentiles of a table of ``bootstrap``; ``None`` gives none.
+
+        :param reference: Covariates of the reference subject, as in ``{"WT": 70}``.
+        :param values: Those to compare with it, as in ``{"WT": [50, 100]}``.
+        :param regimen: The rows are then these ``measures`` of exposure under it. ``window`` and
+            ``variable`` are as in ``exposure_summary``.
         """
         from chi_pk.results.covariate_ratios import covariate_ratios
         from chi_pk.results.uncertainty import uncertainty_of
 
-        ends = partial(uncertainty_of(self, method, seed, n).ends, level=0.95)
-        return covariate_ratios(self.likelihood, self.theta, ends)
+        ends = partial(
+            uncertainty_of(self, method, seed, whole_number(n, "n", 20)).ends, level=0.95
+        )
+        choices = reference, values, regimen, window, variable, measures
+        return covariate_ratios(self.likelihood, self.theta, ends, *choices)

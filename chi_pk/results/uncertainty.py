@@ -20,7 +20,10 @@ class Uncertainty:
 
     Attributes:
         attrs: What a table of its results should say about them.
+        has_estimate: Whether a function's estimate is its value at ``theta``, or else its median.
     """
+
+    has_estimate = True
 
     def __init__(self, likelihood: Likelihood, theta: Array):
         self.likelihood, self.theta, self.attrs = likelihood, theta, dict[str, Any]()
@@ -84,10 +87,10 @@ class Drawn(Uncertainty):
 
     def __init__(self, likelihood: Likelihood, thetas: Array, theta: Array | None = None):
         super().__init__(likelihood, middle_of(likelihood, thetas) if theta is None else theta)
-        self._thetas, self._has_estimate = thetas, theta is not None
+        self._thetas, self.has_estimate = thetas, theta is not None
 
     def estimate(self, function: Function) -> Array:
-        if self._has_estimate:
+        if self.has_estimate:
             return super().estimate(function)
         return np.median(function(self._thetas), axis=0)
 
