@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chi_pk.arrays import Array, Indices, positions_of, row_sums
+from chi_pk.arrays import Array, Indices, positions_of
 from chi_pk.data.observations import Observations
 from chi_pk.kernel.solution import Simulator, Solution, contracted
 from chi_pk.likelihood.channels import Channel
@@ -21,6 +21,7 @@ from chi_pk.likelihood.submodels import Submodels
 from chi_pk.model.distributions.base import entry
 from chi_pk.model.distributions.own import OwnDistribution
 from chi_pk.numerics.differences import step_for
+from chi_pk.numerics.runs import Runs
 
 
 class Scored(NamedTuple):
@@ -57,10 +58,7 @@ class SubjectLikelihoods:
         self.schedule, self.observed = layout.schedule, layout.observed
         self.channels, self.n_further = layout.channels, layout.n_further
         self._is_whole = len(self.channels) == 1 and self.schedule is observations.schedule
-        self._sampled = np.flatnonzero(self.counts)
-        self._starts = self.schedule.sample_starts[self._sampled]
-        sizes = np.diff(self.schedule.sample_starts)
-        self._is_balanced = len(sizes) > 1 and 0 < sizes.min() == sizes.max()
+        self.runs = Runs(self.schedule.sample_starts)
 
     def select(self, subjects: ArrayLike) -> Self:
         """The subjects at these positions, which may repeat. It shares the simulator."""
@@ -129,9 +127,10 @@ class SubjectLikelihoods:
         if self.classes:
             return self.scored(psi)[:2]
         if self.prefers_reverse:
-            return self._totals(psi, self.simulate(psi).values, None, ())
-        wrt = self.submodels.wrt
-        return self._totals(psi, *self.simulate(psi, wrt)[:2], wrt)
+            parts, d_f = self._differentiate(self.simulate(psi).values, psi, 0)
+            return self.summed(parts, (), self.pull_back(psi, d_f))
+        f, sensitivities, _ = self.simulate(psi, wrt := self.submodels.wrt)
+        return self.summed(self.gradients(f, psi, sensitivities), wrt)
 
     @np.errstate(all="ignore")
     def scored(self, psi: Array, wrt: tuple[int, ...] | None = None) -> Scored:
@@ -139,7 +138,7 @@ class SubjectLikelihoods:
         wrt = self.submodels.wrt if wrt is None else wrt
         rows = self.classes.each(psi) if self.classes else psi
         f, sensitivities = self.linearised(rows, wrt, central=False)
-        values, gradients = self._totals(rows, f, sensitivities, wrt)
+        values, gradients = self.summed(self.gradients(f, rows, sensitivities), wrt)
 
         def information(some: Any) -> Array:
             return self.fisher(f[some], sensitivities[:, some], rows[some])
@@ -258,9 +257,14 @@ class SubjectLikelihoods:
         The last is ``(n_error_parameters, n_batch, n_samples)``. Derivatives of a term of ``-inf``
         are arbitrary.
         """
-        parts = np.empty((1 + len(self.names), *f.shape))
-        d_f = self._differentiate(f, psi, parts)
-        return np.fmax(parts[0], -np.inf), d_f, parts[1 + len(self.submodels.wrt) :]
+        parts, d_f = self._differentiate(f, psi, 0)
+        return np.fmax(parts[0], -np.inf), d_f, parts[1:]
+
+    def gradients(self, f: Array, psi: Array, sensitivities: Array) -> Array:
+        """The terms, their derivatives along the sensitivities, and those by the errors."""
+        parts, d_f = self._differentiate(f, psi, len(sensitivities))
+        np.multiply(sensitivities, d_f, out=parts[1 : 1 + len(sensitivities)])
+        return parts
 
     @np.errstate(all="ignore")
     def information(self, f: Array, psi: Array, errors: Sequence[int] = ()) -> Array:
@@ -307,14 +311,26 @@ class SubjectLikelihoods:
 
     def totals(self, terms: Array) -> Array:
         """``(..., n_samples)`` to ``(..., n_subjects)``: the sums over each subject's samples."""
-        if self._is_balanced:
-            sums = row_sums(terms.reshape(-1, terms.shape[-1] // len(self.ids)))
-            return sums.reshape(*terms.shape[:-1], len(self.ids))
-        if len(self._starts) == len(self.ids):
-            return np.add.reduceat(terms, self._starts, axis=-1)
-        totals = np.zeros((*terms.shape[:-1], len(self.ids)))
-        totals[..., self._sampled] = np.add.reduceat(terms, self._starts, axis=-1)
-        return totals
+        return self.runs.totals(terms)
+
+    def summed(
+        self, parts: Array, wrt: tuple[int, ...], pulled_back: Array | None = None
+    ) -> tuple[Array, Array]:
+        """From ``gradients`` to values and gradients by subject, with 0 for what is not in ``wrt``.
+
+        Reverse mode gives its gradients as ``pulled_back``.
+        """
+        totals, n = self.runs.totals(parts), len(self.submodels.wrt)
+        if len(wrt) < n:
+            totals, given = np.zeros((1 + len(self.names), *totals.shape[1:])), totals
+            totals[[0, *(1 + dim for dim in wrt), *range(1 + n, len(totals))]] = given
+        if pulled_back is not None:
+            totals[1 : 1 + n] = pulled_back.transpose(2, 0, 1)
+        if not math.isfinite(np.vdot(totals, totals)):
+            failed = ~np.isfinite(totals).all(axis=0)
+            totals[:, failed] = 0.0
+            totals[0, failed] = -np.inf
+        return totals[0], totals[1:].transpose(1, 2, 0)
 
     @cached_property
     def _simulator(self) -> Simulator:
@@ -324,32 +340,10 @@ class SubjectLikelihoods:
         terms = self._each(self.simulate(psi, wrt).values, psi, lambda channel: channel.terms)
         return np.fmax(self.totals(terms), -np.inf)
 
-    def _totals(
-        self, psi: Array, f: Array, sensitivities: Array | None, wrt: tuple[int, ...]
-    ) -> tuple[Array, Array]:
-        """Values and gradients by subject. Without sensitivities, they come by reverse mode."""
-        n = len(self.submodels.wrt)
-        parts = (np.empty if len(wrt) == n else np.zeros)((1 + len(self.names), *f.shape))
-        d_f = self._differentiate(f, psi, parts)
-        if sensitivities is not None and len(wrt) == n:
-            np.multiply(sensitivities, d_f, out=parts[1 : 1 + n])
-        elif sensitivities is not None:
-            parts[[1 + column for column in wrt]] = sensitivities * d_f
-        totals = self.totals(parts)
-        if sensitivities is None:
-            totals[1 : 1 + n] = self.pull_back(psi, d_f).transpose(2, 0, 1)
-        if not math.isfinite(np.vdot(totals, totals)):
-            failed = ~np.isfinite(totals).all(axis=0)
-            totals[:, failed] = 0.0
-            totals[0, failed] = -np.inf
-        return totals[0], totals[1:].transpose(1, 2, 0)
-
-    def _differentiate(self, f: Array, psi: Array, parts: Array) -> Array:
-        """Put the terms in ``parts[0]``, and the derivative by error column i in ``parts[1 + i]``.
-
-        The result is the derivative by ``f``.
-        """
-        first = 1 + len(self.submodels.wrt)
+    def _differentiate(self, f: Array, psi: Array, room: int) -> tuple[Array, Array]:
+        """The terms, some empty rows, and the derivatives by the errors; and those by ``f``."""
+        first, n_mechanistic = 1 + room, len(self.submodels.wrt)
+        parts = np.empty((first + len(self.names) - n_mechanistic, *f.shape))
         is_whole = self._is_whole and len(self.submodels.measurements) == 1 and not self.classes
         if not is_whole:
             d_f, parts[0], parts[first:] = np.zeros(f.shape), 0.0, 0.0
@@ -360,13 +354,13 @@ class SubjectLikelihoods:
             columns = self.submodels.columns_of(channel.parameters)
             for column, slope in zip(columns, slopes[n:], strict=True):
                 if column is not None:
-                    parts[1 + column][:, own] = slope
+                    parts[first + column - n_mechanistic][:, own] = slope
             if is_whole:
                 is_full = np.shape(slopes[0]) == f.shape
-                return slopes[0] if is_full else np.broadcast_to(slopes[0], f.shape)
+                return parts, slopes[0] if is_full else np.broadcast_to(slopes[0], f.shape)
             for j, slope in enumerate(slopes[:n]):
                 d_f[:, own + j] = slope
-        return d_f
+        return parts, d_f
 
     def _each(self, f: Array, psi: Array, method: Callable[[Channel], Callable]) -> Array:
         if self._is_whole:

@@ -1,10 +1,13 @@
 """Linear algebra on stacks of small matrices."""
 
+from typing import Any
+
 import numpy as np
 
 from chi_pk.arrays import Array
 
 LEAST_CURVATURE = 0.01  # stands in for smaller eigenvalues where a matrix is not definite
+_MANY = 100
 
 
 def times(matrices: Array, vectors: Array) -> Array:
@@ -53,7 +56,18 @@ def root_of(precision: Array) -> tuple[Array, Array]:
         least = np.maximum(LEAST_CURVATURE * (values[:, :1] <= 0), 1e-13 * values[:, -1:])
         values = np.maximum(np.abs(values), np.maximum(least, -1e-13 * values[:, :1]))
         lower = np.linalg.cholesky((vectors * values[:, None]) @ vectors.mT)
-    return np.linalg.inv(lower.mT), 2 * np.add.reduce(np.log(lower.diagonal(0, 1, 2)), 1)
+    return _inverted(lower), 2 * np.add.reduce(np.log(lower.diagonal(0, 1, 2)), 1)
+
+
+def _inverted(lower: Any) -> Any:
+    """The transposed inverses. LAPACK takes one matrix at a time, which is slow for many."""
+    if len(lower) < _MANY:
+        return np.linalg.inv(lower.mT)
+    rows = lower.transpose(1, 2, 0).copy()
+    for i, row in enumerate(rows):
+        row[i] = 1 / row[i]
+        row[:i] = -row[i] * np.einsum("jn,jln->ln", row[:i], rows[:i, :i])
+    return rows.T.copy()
 
 
 def inverse_root(precision: Array, floor: float) -> Array:

@@ -225,6 +225,31 @@ def test_gradient_with_two_outputs_occasions_and_an_empty_subject(method):
     assert objective(model, method).values([1.0, 0.2, 0.3])[2] == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.parametrize("method", ["foce", "focei", "laplace"])
+@pytest.mark.parametrize("rate", [0.1, 3.0, 20.0], ids=["accumulating", "fading", "washed out"])
+@pytest.mark.parametrize("order", [[*range(8)], [0, 1, 2, 0, 3, 1, 4, 2]], ids=["rising", "back"])
+def test_gradient_with_many_occasions(method, rate, order):
+    rng, rows = np.random.default_rng(0), []
+    for subject, n_doses in enumerate([8, 5, 8]):
+        for day, occasion in enumerate(order[:n_doses]):
+            rows.append((subject, day, 1.0, np.nan, occasion))
+            for wait in np.array([0.2, 0.9]) / max(rate, 1):
+                level = 0.5 * np.exp(-rate * (wait + np.arange(day + 1))).sum()
+                rows.append((subject, day + wait, 0.0, level * rng.uniform(0.7, 1.3), occasion))
+    text = f"""
+        eta ~ random()
+        on_k ~ random(by=OCC)
+        on_f ~ random(by=OCC)
+        size = parameter(lower=0)
+        rel = parameter(lower=0)
+        dot(x) = -{rate} * exp(eta + on_k) * x
+        bioavailability(x) = size * exp(on_f)
+        y ~ normal(x, rel * x)
+    """
+    model = from_text(text, pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DV", "OCC"]))
+    check_gradient(model, method, np.linspace(0.6, 0.3, 5))
+
+
 @pytest.mark.parametrize("method", ["focei", "laplace", "agq"])
 def test_error_parameter_that_varies_between_subjects(method):
     population = [chi.PooledModel(), chi.LogNormalModel(2)]

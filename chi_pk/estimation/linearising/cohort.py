@@ -11,11 +11,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from chi_pk.arrays import Array, Indices, selector
+from chi_pk.estimation.linearising.stencil import Stencil
 from chi_pk.likelihood.likelihood import Likelihood
+from chi_pk.likelihood.own_errors import LoopingChannel
 from chi_pk.likelihood.subjects import SubjectLikelihoods
 from chi_pk.model.links import Link
 from chi_pk.numerics.differences import step_for
-from chi_pk.numerics.matrices import times
+from chi_pk.numerics.matrices import squares, times
 
 
 class Dimensions:
@@ -34,7 +36,10 @@ class Dimensions:
         ]
         self.linked = np.array([flat.links[dim] is not Link for dim in flat.gaussian_dims], bool)
         self.axes = np.eye(flat.n_dim)[self.random]  # (k, d)
-        self.forward = tuple(sorted(d for d in flat.gaussian_dims if d < self.n_mechanistic))
+        self.rising = sorted(flat.gaussian_dims)
+        self.forward = tuple(dim for dim in self.rising if dim < self.n_mechanistic)
+        self.in_order = selector([self.rising.index(dim) for dim in flat.gaussian_dims])
+        self.series = _series(likelihood)
         dynamics, kinked = subjects.submodels.dynamics, set()
         if (description := dynamics.description) is not None and description.kinked:
             pairs = zip(description.parameters, dynamics.parameters, strict=True)
@@ -46,15 +51,28 @@ class Dimensions:
         self.coarseness = 1.0 if subjects.differentiable else 10.0
 
 
+def _series(likelihood: Likelihood) -> list[Indices]:
+    """The places in z of each κ that has several occasions, if each sample is scored alone."""
+    subjects, places = likelihood.subjects, dict[tuple[str, str], list[int]]()
+    if subjects.n_further or any(isinstance(own, LoopingChannel) for own in subjects.channels):
+        return []
+    for dim, own in sorted(likelihood.quantities.deviations.items(), key=lambda pair: pair[1].rank):
+        if dim in likelihood.flat.gaussian_dims and dim in subjects.submodels.wrt:
+            place = likelihood.flat.gaussian_dims.index(dim)
+            places.setdefault((own.name, own.column), []).append(place)
+    return [np.array(own) for own in places.values() if len(own) > 2]
+
+
 class Scores(NamedTuple):
     """Minus the log-likelihoods. Nothing in a row that failed is to be trusted but its ``inf``."""
 
     value: Array  # (R, N)
     gradient: Array  # (R, N, d)
-    inputs: Array  # (u, d, R, n): the gradients of each sample's inputs
-    f: Array  # (R, n)
     psi: Array  # (R, N, d)
-    slopes: Array  # (d, R, n): dψ/dφ
+    slopes: Array  # (R, N, d): dψ/dφ
+    f: Array  # (R, n)
+    sensitivities: Array  # (m, R, n): by ψ, in the cohort's ``wrt``
+    by_sample: Array  # (m + n_errors, R, n): the log-likelihood's gradient in ψ
 
 
 class Cohort:
@@ -63,16 +81,22 @@ class Cohort:
     def __init__(
         self, subjects: SubjectLikelihoods, dims: Dimensions, centre: Array, factor: Array
     ):
-        self.subjects, self.dims, self.centre, self.factor = subjects, dims, centre, factor
-        self.owners = subjects.schedule.sample_subjects
+        self.dims, self.wrt = dims, subjects.submodels.wrt
+        self._place(subjects, centre, factor)
 
     def select(self, rows: Indices) -> Self:
         """The subjects at these positions, which may repeat."""
         part = copy.copy(self)
-        Cohort.__init__(
-            part, self.subjects.select(rows), self.dims, self.centre[rows], self.factor[rows]
-        )
+        Cohort._place(part, self.subjects.select(rows), self.centre[rows], self.factor[rows])
         return part
+
+    def narrowed(self) -> Self:
+        """The same, with no derivatives by mechanistic dimensions that are not random."""
+        if self.wrt == self.dims.forward:
+            return self
+        twin = copy.copy(self)
+        twin.wrt = self.dims.forward
+        return twin
 
     def locate(self, z: Array) -> Array:
         """φ for ``(..., N, k)`` standardised effects."""
@@ -81,13 +105,9 @@ class Cohort:
     def steps(self, phi: Array, size: float) -> Array:
         """``(N, k)`` steps for differences along the random dimensions, in proportion to SDs."""
         dims = self.dims
-        sd = np.sqrt(np.add.reduce(self.factor * self.factor, 2))
+        sd = np.sqrt(squares(self.factor))
         steps = np.maximum(sd, 0.01 * np.where(dims.linked, 1.0, np.abs(phi[:, dims.random])))
         return size * dims.coarseness * np.where(steps > 0, steps, 0.01)
-
-    def stencil(self, phi: Array, steps: Array) -> Array:
-        """``(1 + k, N, d)``: φ, and then φ after each step."""
-        return np.concatenate([phi[None], phi + steps.T[:, :, None] * self.dims.axes[:, None]])
 
     def unlinked(self, phi: Array) -> tuple[Array, Array]:
         """ψ and dψ/dφ."""
@@ -100,28 +120,82 @@ class Cohort:
     def predict(self, phi: Array) -> tuple[Array, Array, Array, Array]:
         """ψ, dψ/dφ at each sample, the predictions, and their sensitivities to ψ."""
         psi, slopes = self.unlinked(phi)
-        f, sensitivities = self._simulate(psi)
+        f, sensitivities = self.subjects.linearised(psi, self.wrt)
+        if len(self.wrt) < self.dims.n_mechanistic:
+            sensitivities, given = np.zeros((self.dims.n_mechanistic, *f.shape)), sensitivities
+            sensitivities[list(self.wrt)] = given
         return psi, slopes.transpose(2, 0, 1).take(self.owners, 2), f, sensitivities
 
     def score(self, phi: Array) -> Scores:
         """The scores of ``(R, N, d)`` parameters."""
-        psi, slopes, f, sensitivities = self.predict(phi)
-        terms, d_f, d_errors = self.subjects.derivatives(f, psi)
-        first = self.dims.n_mechanistic
-        inputs = self.subjects.argument_slopes(sensitivities, slopes, self.dims.random_errors)
-        parts = np.empty((1 + len(slopes), *f.shape))
-        parts[0] = terms
-        np.multiply(inputs[0, :first], d_f, out=parts[1 : 1 + first])
-        np.multiply(d_errors, slopes[first:], out=parts[1 + first :])
-        return self._scores(-self.subjects.totals(parts), inputs, f, psi, slopes)
+        psi, slopes = self.unlinked(phi)
+        f, sensitivities = self.subjects.linearised(psi, self.wrt)
+        parts = self.subjects.gradients(f, psi, sensitivities)
+        values, gradients = self.subjects.summed(parts, self.wrt)
+        gradients = gradients * np.where(gradients == 0, 0.0, -slopes)  # A failed row keeps its 0.
+        return Scores(-values, gradients, psi, slopes, f, sensitivities, parts[1:])
+
+    def differenced(self, phi: Array, steps: Array) -> tuple[Scores, Stencil, Array]:
+        """The scores at ``(N, d)`` φ and in a stencil beside it, and the Hessian ``(N, d, k)``."""
+        dims, effects = self.dims, None
+        if dims.series and len(self.wrt) == dims.n_mechanistic:
+            first = self.score(phi[None])
+            effects = self.inputs(first)[0]
+        stencil = Stencil(steps, self.owners, dims.series, effects)
+        points = stencil.about(phi, dims.axes)
+        if effects is None:
+            scores = self.score(points)
+        else:
+            pairs = zip(first, self.score(points[1:]), (0, 0, 0, 0, 0, 1, 1), strict=True)
+            scores = Scores(*(np.concatenate(pair, axis) for *pair, axis in pairs))
+        scales, runs = -scores.slopes[0], self.subjects.runs
+        hessian = stencil.slopes(scores.gradient, scores.by_sample, scales, runs)
+        return scores, stencil, hessian
+
+    def inputs(self, scores: Scores) -> Array:
+        """``(u, k, n)``: each sample's inputs' slopes by the random dimensions, in row 0."""
+        dims, own = self.dims, scores.sensitivities[:, :1]
+        own = own if len(own) == len(dims.forward) else own[list(dims.forward)]
+        slopes = scores.slopes[:1].transpose(2, 0, 1)[dims.rising].take(self.owners, 2)
+        errors = [dims.rising.index(dim) for dim in dims.random_errors]
+        return self.subjects.argument_slopes(own, slopes, errors)[:, dims.in_order, 0]
 
     def weights(self, scores: Scores) -> Array:
-        """``(u, u, n)``: each sample's information in its inputs, in the first row."""
+        """``(u, u, n)``: each sample's information in its inputs, in row 0."""
         errors = self.dims.random_errors
         return self.subjects.information(scores.f[:1], scores.psi[:1], errors)[:, :, 0]
 
-    def pull_back_weights(self, scores: Scores, weights: Array, d_weights: Array) -> Array:
-        """From a gradient in the weights to each sample's gradient in φ, ``(d, n)``."""
+    def information(self, scores: Scores) -> Array:
+        """``(N, k, k)``: that of the data in the random dimensions, as in Gauss-Newton steps."""
+        inputs = self.inputs(scores)
+        return self.subjects.runs.products(weighted(self.weights(scores), inputs), inputs)
+
+    def pull_back(self, scores: Scores, d_inputs: Array, weights: Array, d_weights: Array) -> Array:
+        """The gradient in φ, from those in the inputs ``(u, R, n)`` and in row 0's weights."""
+        subjects, n = self.subjects, 1 + self.subjects.n_further
+        d_arguments = self._through_weights(scores, weights, d_weights)
+        d_inputs[:n, 0] += d_arguments[:n]
+        seeds = d_inputs[0]
+        for j in range(1, n):
+            at = subjects.observed_before(j)
+            seeds[:, at + j] += d_inputs[j][:, at]
+        d_psi, first = np.zeros(scores.psi.shape), self.dims.n_mechanistic
+        d_psi[..., :first] = self._through_solver(scores, seeds)
+        d_psi[0, :, first:] = subjects.totals(d_arguments[n:]).T
+        for row, dim in enumerate(self.dims.random_errors, n):
+            d_psi[..., dim] += subjects.totals(d_inputs[row])
+        return np.einsum("rnd,rnd->nd", d_psi, scores.slopes)
+
+    def _place(self, subjects: SubjectLikelihoods, centre: Array, factor: Array) -> None:
+        self.subjects, self.centre, self.factor = subjects, centre, factor
+        self.owners = subjects.schedule.sample_subjects
+
+    def _through_solver(self, scores: Scores, seeds: Array) -> Array:
+        """``(R, N, m)``: the gradient of each row's sum of seeds × predictions."""
+        return self.subjects.totals(scores.sensitivities * seeds).transpose(1, 2, 0)
+
+    def _through_weights(self, scores: Scores, weights: Array, d_weights: Array) -> Array:
+        """From a gradient in the weights to one in the solver's outputs and the errors."""
         subjects, errors, first = self.subjects, self.dims.errors, self.dims.n_mechanistic
         n = 1 + subjects.n_further
         f, psi = (part[:1].repeat(n + len(errors), 0) for part in (scores.f, scores.psi))
@@ -137,32 +211,9 @@ class Cohort:
         moved = subjects.information(f, psi, self.dims.random_errors) - weights[:, :, None]
         changes = np.einsum("uvrn,uvn->rn", moved, d_weights)
         changes = np.where(np.isfinite(changes), changes, 0.0)
-        d_phi = np.einsum("udn,un->dn", scores.inputs[:n, :, 0], changes[:n] / f_steps)
-        d_phi[first:] += changes[n:] * scores.slopes[first:, 0] / psi_steps.T.take(self.owners, 1)
-        return d_phi
+        return changes / np.concatenate([f_steps, psi_steps.T.take(self.owners, 1)])
 
-    def gauss_newton(self, inputs: Array, weights: Array) -> Array:
-        """``(N, k, k)``: the information in the random dimensions, from ``Scores.inputs``."""
-        own = inputs[:, self.dims.random, 0]
-        if len(own) == 1:
-            products = (weights[0] * own[0])[:, None] * own[0]
-        else:
-            products = np.einsum("ukn,uvn,vln->kln", own, weights, own)
-        return self.subjects.totals(products).transpose(2, 0, 1)
 
-    def beyond_inputs(
-        self, scores: Scores, steps: Array, weights: Array, d_weights: Array, d_own: Array
-    ) -> Array | float:
-        """The information's share of a gradient in φ, in dimensions that ``inputs`` leave out."""
-        return 0.0
-
-    def _simulate(self, psi: Array) -> tuple[Array, Array]:
-        return self.subjects.linearised(psi, self.subjects.submodels.wrt)
-
-    @staticmethod
-    def _scores(totals: Array, inputs: Array, f: Array, psi: Array, slopes: Array) -> Scores:
-        if not np.isfinite(np.add.reduce(totals, None)):
-            failed = ~np.isfinite(totals).all(0)
-            totals[:, failed] = 0.0
-            totals[0, failed] = np.inf
-        return Scores(totals[0], totals[1:].transpose(1, 2, 0), inputs, f, psi, slopes)
+def weighted(weights: Array, inputs: Array) -> Array:
+    """``(u, u, n)`` times ``(u, k, n)``, sample by sample."""
+    return weights * inputs if len(inputs) == 1 else np.einsum("uvn,vkn->ukn", weights, inputs)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
-from chi_pk.estimation.linearising.cohort import Cohort
+from chi_pk.estimation.linearising.cohort import Cohort, weighted
 from chi_pk.estimation.omega_parameterisation import Placement
 from chi_pk.numerics.matrices import precision_of, root_of
 
@@ -17,7 +17,7 @@ def expected_hessian(
     """
     dims, factor, owners = cohort.dims, cohort.factor, cohort.owners
     n_dim = cohort.centre.shape[1]
-    inputs, _, weighted, across = _linearised(cohort, z)
+    inputs, _, informed, across = _linearised(cohort, z)
     own = across[:, dims.random]
     spread = factor @ root_of(precision_of(factor, own))[0]
 
@@ -26,7 +26,7 @@ def expected_hessian(
     hessian = _in_the_factor(cohort, own - half @ half.mT, slots, weights, placement)
     edges = np.flatnonzero(slots < n_dim)
     at, by_sample = slots[edges], weights[:, edges].T.take(owners, 1)
-    whole = np.add.reduce((inputs[:, at] * by_sample) @ (weighted[:, at] * by_sample).mT)
+    whole = np.add.reduce((inputs[:, at] * by_sample) @ (informed[:, at] * by_sample).mT)
     absorbed = ((across @ spread)[:, at] * weights[:, edges, None]).mT
     absorbed = absorbed.reshape(len(z) * z.shape[1], len(edges))
     hessian[edges[:, None], edges] = whole - absorbed.T @ absorbed
@@ -46,10 +46,8 @@ def careful_hessian(
     root = root_of(precision_of(factor, across[:, dims.random]))[0]
     shrinkage = root @ root.mT
     taken = across @ factor @ shrinkage  # the z that best imitates a move of each centre
-    effects = (taken @ factor.mT)[cohort.owners]
-    left = inputs - np.einsum("ukn,ndk->udn", inputs[:, dims.random], effects)
-    products = np.einsum("udn,uen->den", left, np.einsum("uvn,ven->uen", local, left))
-    net = subjects.totals(products).transpose(2, 0, 1) + taken @ taken.mT
+    left = inputs - subjects.runs.times(taken @ factor.mT, inputs[:, dims.random])
+    net = subjects.runs.products(left, weighted(local, left)) + taken @ taken.mT
     if all(channel.continuous for channel in subjects.channels):
         over = np.maximum(subjects.counts - z.shape[1] + np.square(shrinkage).sum((1, 2)), 0)
         is_ruv = ~dims.axes.any(0) & (np.arange(net.shape[1]) >= dims.n_mechanistic)
@@ -69,12 +67,11 @@ def _linearised(cohort: Cohort, z: Array) -> tuple[Array, Array, Array, Array]:
     psi, slopes, f, sensitivities = cohort.predict(cohort.locate(z)[None])
     inputs = cohort.subjects.argument_slopes(sensitivities, slopes, dims.errors)[:, :, 0]
     local = cohort.subjects.information(f, psi, dims.errors)[:, :, 0]
-    weighted = np.einsum("uvn,vdn->udn", local, inputs)
-    if not np.isfinite(np.add.reduce(weighted, None)):
-        inputs, weighted = (np.where(np.isfinite(weighted), x, 0.0) for x in (inputs, weighted))
+    informed = weighted(local, inputs)
+    if not np.isfinite(np.add.reduce(informed, None)):
+        inputs, informed = (np.where(np.isfinite(informed), x, 0.0) for x in (inputs, informed))
         local = np.where(np.isfinite(local), local, 0.0)
-    across = cohort.subjects.totals(np.einsum("udn,ukn->dkn", weighted, inputs[:, dims.random]))
-    return inputs, local, weighted, across.transpose(2, 0, 1)
+    return inputs, local, informed, cohort.subjects.runs.products(informed, inputs[:, dims.random])
 
 
 def _in_the_factor(

@@ -8,20 +8,20 @@ import numpy as np
 
 from chi_pk.estimation.linearising.cohort import Cohort
 from chi_pk.estimation.linearising.expansion import Marginal
-from chi_pk.estimation.linearising.focei import pull_back_inputs
 from chi_pk.estimation.linearising.gaussian_samples import gaussian_samples
 from chi_pk.estimation.linearising.modes import DIFFERENCE
+from chi_pk.estimation.linearising.stencil import Stencil
 from chi_pk.numerics.matrices import outer, precision_of, root_of, times
 
 
 def marginal(cohort: Cohort) -> Marginal:
     """The objective and its exact gradient."""
-    factor, owners, totals = cohort.factor, cohort.owners, cohort.subjects.totals
-    steps = cohort.steps(cohort.centre, DIFFERENCE)
-    samples = gaussian_samples(cohort, cohort.stencil(cohort.centre, steps))
-    inputs, weight = samples.d_mean[None], samples.weight
+    factor, owners, runs = cohort.factor, cohort.owners, cohort.subjects.runs
+    stencil = Stencil(cohort.steps(cohort.centre, DIFFERENCE), owners)
+    samples = gaussian_samples(cohort, stencil.about(cohort.centre, cohort.dims.axes))
+    totals, weight = runs.totals, samples.weight
     own = samples.d_mean[cohort.dims.random, 0]
-    information = cohort.gauss_newton(inputs, weight[None, None])
+    information = runs.products(weight * own[None], own[None])
     root, log_determinant = root_of(precision_of(factor, information))
     gain = factor @ root @ root.mT
 
@@ -32,9 +32,10 @@ def marginal(cohort: Cohort) -> Marginal:
     pull = weight * residual
     value = totals(samples.constant + pull * residual) + np.add.reduce(z * z, 1) + log_determinant
 
-    spread = weight * np.einsum("nkl,ln->kn", (gain @ factor.mT).take(owners, 0), own)
+    spread = weight * runs.times(gain @ factor.mT, own[None])[0]
     by_sample = (1 - pull * residual - np.add.reduce(spread * own)) * samples.d_log_variance
     by_sample -= 2 * pull * samples.d_mean[:, 0]
-    by_sample += pull_back_inputs(cohort, inputs, steps, 2 * (spread - pull * eta)[None])
+    seeds = stencil.weights(2 * (spread - pull * eta)[None])[0]
+    by_sample += np.einsum("drn,rn->dn", samples.d_mean, seeds)
     d_factor = 2 * (information @ gain - outer(totals(pull * own).T, z))
     return Marginal(value, totals(by_sample).T, d_factor, information)

@@ -33,25 +33,31 @@ class HeldCohort(Cohort):
         return part
 
     def score(self, phi: Array) -> Scores:
-        """As for any cohort, but ``f`` holds the residuals, and the input is the mean."""
+        """As for any cohort, but ``f`` holds the residuals, and the input is the mean, by φ."""
         samples = gaussian_samples(self, phi)
         pull = self.weight * samples.residual
-        terms = 0.5 * (pull * samples.residual + self.constant)
-        totals = self.subjects.totals(np.concatenate([terms[None], -pull * samples.d_mean]))
-        inputs = samples.d_mean[None]
-        return self._scores(totals, inputs, samples.residual, samples.psi, samples.slopes)
+        terms = -0.5 * (pull * samples.residual + self.constant)
+        parts = np.concatenate([terms[None], pull * samples.d_mean])
+        values, gradients = self.subjects.summed(parts, self.subjects.submodels.wrt)
+        ones = np.ones(phi.shape)
+        return Scores(
+            -values, -gradients, samples.psi, ones, samples.residual, samples.d_mean, parts[1:]
+        )
+
+    def inputs(self, scores: Scores) -> Array:
+        return scores.sensitivities[None, self.dims.random, 0]
 
     def weights(self, scores: Scores) -> Array:
         return self.weight[None, None]
 
-    def pull_back_weights(self, scores: Scores, weights: Array, d_weights: Array) -> Array:
-        return np.zeros(self.d_log_variance.shape)
+    def pull_back(self, scores: Scores, d_inputs: Array, weights: Array, d_weights: Array) -> Array:
+        return self.subjects.totals(np.einsum("drn,rn->dn", scores.sensitivities, d_inputs[0])).T
 
 
 def marginal(cohort: HeldCohort, modes: Probe) -> Marginal:
     """The objective and its exact gradient."""
     held, adjoint, d_weights = focei.with_adjoint(cohort, modes)
-    residual, own = modes.scores.f[0], modes.scores.inputs[0, cohort.dims.random, 0]
+    residual, own = modes.scores.f[0], cohort.inputs(modes.scores)[0]
     along = np.add.reduce(own * times(cohort.factor, adjoint).T.take(cohort.owners, 1))
     d_log_variance = 1 - cohort.weight * (residual * (residual + along) + d_weights[0, 0])
     through = cohort.subjects.totals(d_log_variance * cohort.d_log_variance).T

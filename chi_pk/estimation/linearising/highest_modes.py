@@ -92,7 +92,7 @@ def _starts_along(cohort: Cohort, z: Array, axis: int) -> Iterator[tuple[Indices
     shrinking = np.minimum(1, FARTHEST / (SCANNED[-1] * sd * cohort.dims.linked[axis]))
     places = SCANNED[:, None] * shrinking
     points = z + (places - np.vecdot(z, along))[..., None] * along
-    scores = cohort.score(cohort.locate(points))
+    scores = cohort.narrowed().score(cohort.locate(points))
     joint = np.pad(scores.value + 0.5 * squares(points), ((1, 1), (0, 0)), constant_values=np.inf)
     is_dip = (joint[1:-1] < joint[:-2]) & (joint[1:-1] <= joint[2:])
     yield is_dip.nonzero()[1], points[is_dip]

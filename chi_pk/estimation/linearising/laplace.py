@@ -46,9 +46,9 @@ def curvature_at(cohort: Cohort, modes: Probe) -> Curvature:
     """The true Hessian, where there is one."""
     steps = cohort.steps(modes.phi, SECOND_STEP)
     shifts = steps.T[:, :, None] * cohort.dims.axes[:, None]
-    first, _, is_rough = _differences(cohort, modes, shifts, SECOND_STEP)
+    first, _, is_rough = _differences(cohort.narrowed(), modes, shifts, SECOND_STEP)
     hessian = first[:, cohort.dims.random] / (4 * steps[:, None])
-    information = cohort.gauss_newton(modes.scores.inputs, cohort.weights(modes.scores))
+    information = cohort.information(modes.scores)
     hessian = np.where(is_rough[:, None, None], information, hessian + hessian.mT)
     return Curvature(hessian, information, *root_of(precision_of(cohort.factor, hessian)), is_rough)
 

@@ -1,7 +1,7 @@
 """Each subject's conditional mode: the z that minimises J = -ln p(y | z) + z'z / 2."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Probe(NamedTuple):
     distance: Array  # (N,): the step's squared length in conditional SDs
     root: Array  # (N, k, k): a square root of the inverse of the curvature in z
     hessian: Array  # (N, d, k): of -ln p(y | φ), by φ and its random part; (N, k, k) if rough
-    steps: Array  # (N, k): what the further rows of `scores` are differences over
+    stencil: Any  # the `Stencil` of the further rows of `scores`, unless rough
 
 
 class Guess(NamedTuple):
@@ -93,8 +93,7 @@ def _is_stalled(cohort: Cohort, modes: Probe) -> Mask:
     """Where a slope is left. Differences across an edge would hide it in a huge curvature."""
     distance = modes.distance
     if squares(modes.slope).max() > STEEP**2:
-        own = cohort.gauss_newton(modes.scores.inputs, cohort.weights(modes.scores))
-        root, _ = root_of(precision_of(cohort.factor, own))
+        root, _ = root_of(precision_of(cohort.factor, cohort.information(modes.scores)))
         distance = np.maximum(distance, squares(times(root.mT, modes.slope)))
     return ~(distance < KINKED**2) & (modes.joint < np.inf)
 
@@ -110,7 +109,7 @@ def _on_edges(cohort: Cohort, z: Array) -> tuple[Array, Array]:
     z = _approach(cohort, _probe_roughly(cohort, z, free), free, THERE)[0]
     here = _probe_roughly(cohort, z, free)
     spread = cohort.factor @ here.root
-    edges = edges_near(cohort, here.phi, KINKED * np.sqrt(squares(spread)))
+    edges = edges_near(cohort.narrowed(), here.phi, KINKED * np.sqrt(squares(spread)))
     if not edges.found.any():
         return z, free
 
@@ -134,45 +133,42 @@ def _on_edges(cohort: Cohort, z: Array) -> tuple[Array, Array]:
     return z[chosen], holding * ~leaves[chosen, None, None]
 
 
-def _differenced(cohort: Cohort, phi: Array, steps: Array) -> tuple[Scores, Array]:
-    scores = cohort.score(cohort.stencil(phi, steps))
-    return scores, (scores.gradient[1:] - scores.gradient[0]).transpose(1, 2, 0) / steps[:, None]
-
-
 def _probe_exactly(cohort: Cohort, z: Array, holding: Array | None) -> Probe:
     """With the true Hessian, from differences of gradients over further rows."""
     phi, random = cohort.locate(z), cohort.dims.random
     steps = cohort.steps(phi, DIFFERENCE)
-    scores, hessian = _differenced(cohort, phi, steps)
+    scores, stencil, hessian = cohort.differenced(phi, steps)
     lengths = hessian[:, random].diagonal(0, 1, 2) * steps * steps  # squared, in conditional SDs
     if (is_long := lengths > WIDEST_DIFFERENCE**2).any():
         # Far from a mode, or across a kink, the curvature says nothing of a conditional SD.
         is_long &= (scores.gradient[0][:, random] * steps) ** 2 < lengths
         if (is_long := is_long & ~np.array(cohort.dims.kinked)).any():
             steps = steps / np.sqrt(np.where(is_long, lengths / WIDEST_DIFFERENCE**2, 1.0))
-            scores, hessian = _differenced(cohort, phi, steps)
+            scores, stencil, hessian = cohort.differenced(phi, steps)
     if holding is not None:
         hessian[:, cohort.dims.random] += holding
     scores.value[0, np.add.reduce(scores.value) == np.inf] = np.inf
-    return _probe(cohort, z, phi, scores, hessian[:, cohort.dims.random], hessian, steps)
+    return _probe(cohort, z, phi, scores, hessian[:, cohort.dims.random], hessian, stencil)
 
 
 def _probe_roughly(cohort: Cohort, z: Array, correction: Array) -> Probe:
     phi = cohort.locate(z)
-    scores = cohort.score(phi[None])
-    hessian = cohort.gauss_newton(scores.inputs, cohort.weights(scores)) + correction
-    return _probe(cohort, z, phi, scores, hessian, hessian, z[:, :0])
+    scores = cohort.narrowed().score(phi[None])
+    hessian = cohort.information(scores) + correction
+    return _probe(cohort, z, phi, scores, hessian, hessian, None)
 
 
 def _probe(
-    cohort: Cohort, z: Array, phi: Array, scores: Scores, own: Array, hessian: Array, steps: Array
+    cohort: Cohort, z: Array, phi: Array, scores: Scores, own: Array, hessian: Array, stencil: Any
 ) -> Probe:
     joint = np.fmin(scores.value[0] + 0.5 * np.add.reduce(z * z, 1), np.inf)
     slope = z + times(cohort.factor.mT, scores.gradient[0][:, cohort.dims.random])
     root, _ = root_of(precision_of(cohort.factor, 0.5 * (own + own.mT)))
     white = times(root.mT, slope)
     distance = np.where(joint < np.inf, np.add.reduce(white * white, 1), 0.0)
-    return Probe(z, phi, scores, joint, slope, -times(root, white), distance, root, hessian, steps)
+    return Probe(
+        z, phi, scores, joint, slope, -times(root, white), distance, root, hessian, stencil
+    )
 
 
 def _pin(cohort: Cohort, modes: Probe, rows: Mask) -> None:
@@ -196,7 +192,7 @@ def _screened(cohort: Cohort, z: Array) -> Array:
     lengths = np.minimum(np.reshape(SCREENED, (-1, 1, 1)), 2 * LONGEST_STEP / longest)
     others = (lengths[:, None] * np.eye(k)[:, None]).reshape(-1, n, k)
     points = np.concatenate([z[None], np.zeros((1, n, k)), others, -others])
-    joint = cohort.score(cohort.locate(points)).value + 0.5 * np.add.reduce(points * points, 2)
+    joint = cohort.narrowed().score(cohort.locate(points)).value + 0.5 * squares(points)
     return points[np.fmin(joint, np.inf).argmin(0), np.arange(n)]
 
 

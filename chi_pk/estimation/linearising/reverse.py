@@ -11,15 +11,22 @@ from typing import Self
 import numpy as np
 
 from chi_pk.arrays import Array
-from chi_pk.estimation.linearising.cohort import Cohort, Scores
+from chi_pk.estimation.linearising.cohort import Cohort, Dimensions, Scores
 from chi_pk.estimation.linearising.expansion import Marginal
 from chi_pk.estimation.linearising.modes import Probe
+from chi_pk.likelihood.subjects import SubjectLikelihoods
 
 
 class ReverseCohort(Cohort):
-    """Its ``Scores.inputs`` are 0 in the reversed dimensions, and so are incomplete gradients."""
+    """Its gradients are 0 in the reversed dimensions until they are completed."""
 
     is_complete = False
+
+    def __init__(
+        self, subjects: SubjectLikelihoods, dims: Dimensions, centre: Array, factor: Array
+    ):
+        super().__init__(subjects, dims, centre, factor)
+        self.wrt = dims.forward
 
     def completed(self) -> Self:
         """The same, with whole gradients."""
@@ -41,20 +48,8 @@ class ReverseCohort(Cohort):
         own[failed], scores.value[failed] = 0.0, np.inf
         scores.gradient[...] += own
 
-    def beyond_inputs(
-        self, scores: Scores, steps: Array, weights: Array, d_weights: Array, d_own: Array
-    ) -> Array:
-        ones = scores._replace(inputs=np.ones((1, scores.psi.shape[2], 1, len(self.owners))))
-        along = d_own[0] / steps.T.take(self.owners, 1)
-        first = self.pull_back_weights(ones, weights, d_weights)[0] - along.sum(0)
-        return self._pull_back(scores.psi, np.concatenate([first[None], along])).sum(0)
-
-    def _simulate(self, psi: Array) -> tuple[Array, Array]:
-        wrt = self.dims.forward
-        f, own, _ = self.subjects.simulate(psi, wrt)
-        sensitivities = np.zeros((self.dims.n_mechanistic, *f.shape))
-        sensitivities[list(wrt)] = own
-        return f, sensitivities
+    def _through_solver(self, scores: Scores, seeds: Array) -> Array:
+        return self.subjects.pull_back(scores.psi, seeds)
 
     def _pull_back(self, psi: Array, seeds: Array) -> Array:
         """``(R, N, d)``: the gradient of the sums of seeds × predictions, where it is reversed."""
@@ -72,7 +67,9 @@ def in_reverse(marginal: Callable[[Cohort, Probe], Marginal]) -> Callable[..., M
         before = modes.scores.gradient.copy()
         cohort.complete(modes.scores)
         added = modes.scores.gradient - before
-        modes.hessian[...] += (added[1:] - added[0]).transpose(1, 2, 0) / modes.steps[:, None]
+        modes.hessian[...] += (added[1:] - added[0]).transpose(1, 2, 0) / modes.stencil.steps[
+            :, None
+        ]
         modes.joint[modes.scores.value.max(0) == np.inf] = np.inf
         return marginal(cohort.completed(), modes)
 
