@@ -11,7 +11,7 @@ from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.sampling.draws import Journal
 from chi_pk.sampling.metric import Metric
 from chi_pk.sampling.step_size_mixture import StepSizeMixture
-from chi_pk.sampling.trajectories import Density, Jump, Trajectories
+from chi_pk.sampling.trajectories import RECORD, Density, Jump, Trajectories
 
 # An orbit of a standard normal turns back after π. A block longer than that usually ends its
 # trajectory, so little is spent on doublings that are then dropped. A draw moves by half a block.
@@ -34,6 +34,7 @@ class Chains(NamedTuple):
     step_size: float
 
 
+@np.errstate(all="ignore")
 def run_chains(
     density: Density,
     tuning: Tuning,
@@ -50,68 +51,51 @@ def run_chains(
     With ``target_accept`` the step size adapts to it. Without, the draws are the posterior's, and
     Ctrl-C returns as many as all chains have.
     """
-    n_chains, n = starts.shape
     metric, step_mixture, step_size, max_depth = tuning
     size = min(max(round(_steps_in_block(step_size)), 2), MAX_BLOCK_SIZE, 2**max_depth)
     block_depth = math.ceil(math.log2(size))
 
-    # Every block is written to its chain's next place, and stays if its trajectory has finished.
-    # Chains that are ahead write to one spare place.
-    draws = np.empty((n_chains, n_draws + 1, n))
-    records = np.empty((n_chains, n_draws + 1, 7))
-    chains, counts = np.arange(n_chains), np.zeros(n_chains, dtype=np.int64)
     log_steps = [math.log(step_size)]
 
     def between(firsts: Indices, ends: Indices) -> Mask:
-        places = np.arange(n_draws + 1)
+        places = np.arange(n_draws)
         return (places >= firsts[:, None]) & (places < ends[:, None])
 
-    with np.errstate(all="ignore"):
-        trajectories = Trajectories(
-            density, metric, step_mixture, starts, size, max_depth - block_depth, rng
-        )
+    trajectories = Trajectories(
+        density, metric, step_mixture, starts, size, max_depth - block_depth, n_draws, rng
+    )
+    draws, records, counts = trajectories.draws, trajectories.records, trajectories.counts
     for ends, own_draws, own_records, snapshot in journal.entries if journal else ():
-        new, counts = between(counts, ends), ends
+        new, counts[:] = between(counts, ends), ends
         draws[new], records[new] = own_draws, own_records
         trajectories.restore(snapshot)
-    noted = counts.copy()
+    noted, trajectories.step_sizes[:] = counts.copy(), step_size
     advance_bar(done := int(counts.min()))
-    stopping = suppress(KeyboardInterrupt) if target_accept is None else nullcontext()
-    with np.errstate(all="ignore"), stopping:
+    with suppress(KeyboardInterrupt) if target_accept is None else nullcontext():
         while done < n_draws:
             if journal and journal.is_due():
                 new, noted = between(noted, counts), counts.copy()
                 journal.add([counts, draws[new], records[new], trajectories.snapshot()])
-            block = trajectories.advance(step_size)
-            draws[chains, counts] = block.position
-            records[chains, counts] = np.array(block[2:]).T
-            np.minimum(counts + block.finished, n_draws, out=counts)
-            if counts.min() > done:
-                done += 1
-                advance_bar(1)
+            before, done = done, trajectories.advance()
+            advance_bar(done - before)
             if jump:
                 trajectories.jump(jump)
             if target_accept is not None:
-                change = _step_change(block.acceptance.mean(), target_accept, len(log_steps))
+                acceptance = sum(trajectories.acceptance.tolist()) / len(starts)
+                change = _step_change(acceptance, target_accept, len(log_steps))
                 log_steps.append(min(log_steps[-1] + change, math.log(MAX_STEP_SIZE)))
-                step_size = math.exp(log_steps[-1])
+                trajectories.step_sizes[:] = math.exp(log_steps[-1])
 
     if not done:
         raise KeyboardInterrupt
     draws = draws[:, :done]
     for chain in draws:
         chain[:] = metric.colour(chain)
-    lp, energy, diverging, n_blocks, depth, step_sizes, acceptance = records[:, :done].transpose(
-        2, 0, 1
-    )
-    statistics = {
-        "diverging": diverging.astype(bool),
-        "tree_depth": depth.astype(np.int64) + block_depth,
-        "n_steps": n_blocks.astype(np.int64) * size - 1,
-        "step_size": step_sizes,
-        "acceptance_rate": acceptance,
-        "energy": energy,
-        "lp": lp,
+    statistics = dict(zip(RECORD, records[:, :done].transpose(2, 0, 1), strict=True))
+    statistics |= {
+        "diverging": statistics["diverging"].astype(bool),
+        "tree_depth": statistics.pop("doublings").astype(np.int64) + block_depth,
+        "n_steps": statistics.pop("n_blocks").astype(np.int64) * size - 1,
     }
     return Chains(draws, statistics, math.exp(np.mean(log_steps[len(log_steps) // 3 :])))
 

@@ -5,16 +5,13 @@ together give it exactly from barely more draws than dimensions. Their geometric
 throughout, as in the sampler nutpie.
 """
 
-from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
 from chi_pk.numerics.matrices import by_subject
-
-# Up to this many dimensions, one product with a full matrix beats several with its blocks.
-DENSE_LIMIT = 160
 
 
 class Factors(NamedTuple):
@@ -49,18 +46,27 @@ class Factors(NamedTuple):
 
 
 class Metric:
-    """``colour`` maps rows of whitened positions to ``x``, and ``pull`` maps gradients back."""
+    """The map of some ``Factors``, for rows of positions and of gradients."""
 
     def __init__(self, factors: Factors):
         self.factors = factors
         self._coupling = factors.coupling.reshape(len(factors.shared), factors.blocks.size)
-        self.colour: Callable[[Array], Array] = self._colour
-        self.pull: Callable[[Array], Array] = self._pull
-        if len(factors.scale) <= DENSE_LIMIT:
-            matrix = self._colour(np.eye(len(factors.scale)))
-            transposed = matrix.T.copy()
-            self.colour = lambda y: y.dot(matrix)
-            self.pull = lambda gradient: gradient.dot(transposed)
+
+    @cached_property
+    def entries(self) -> tuple[Indices, Indices, Array]:
+        """The rows, columns and values of the matrix that ``colour`` multiplies by, but its 0s."""
+        scale, shared, _, blocks, within, _ = self.factors
+        columns = np.arange(len(scale))
+        alone = np.delete(columns, np.append(shared, blocks))
+        parts = (
+            (alone, alone, scale[alone]),
+            (shared[:, None], columns, self.colour(1.0 * (shared[:, None] == columns))),
+            (blocks[..., None], blocks[:, None], within * scale[blocks][:, None]),
+        )
+        rows, columns, values = np.hstack(
+            [np.reshape(np.broadcast_arrays(*part), (3, part[2].size)) for part in parts]
+        )
+        return rows.astype(np.int64), columns.astype(np.int64), values.copy()
 
     def whiten(self, x: Array) -> Array:
         scale, shared, top, blocks, within, _ = self.factors
@@ -70,7 +76,8 @@ class Metric:
         y[:, shared] = y[:, shared] @ np.linalg.inv(top)
         return y
 
-    def _colour(self, y: Array) -> Array:
+    def colour(self, y: Array) -> Array:
+        """The inverse of ``whiten``."""
         scale, shared, top, blocks, within, _ = self.factors
         x = y.copy()
         x[:, shared] = common = y[:, shared] @ top
@@ -79,7 +86,7 @@ class Metric:
         x *= scale
         return x
 
-    def _pull(self, gradient: Array) -> Array:
+    def whiten_gradient(self, gradient: Array) -> Array:
         scale, shared, top, blocks, within, _ = self.factors
         g = gradient * scale
         own = g[:, blocks]

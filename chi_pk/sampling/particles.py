@@ -117,12 +117,12 @@ class Particles:
         steps, points = self._steps(), self.points
         momenta = self._rng.standard_normal(points.shape)
         energy = 0.5 * np.vecdot(momenta, momenta)
-        kick = 0.5 * steps * metric.pull(self._evaluate(points)[2])
+        kick = 0.5 * steps * metric.whiten_gradient(self._evaluate(points)[2])
         for _ in range(min(math.ceil(1.8 / self._step_size), MAX_LEAPFROG_STEPS)):
             momenta += kick
             points = points + steps * metric.colour(momenta)
             log_prior, log_likelihood, gradients = self._evaluate(points)
-            kick = 0.5 * steps * metric.pull(gradients)
+            kick = 0.5 * steps * metric.whiten_gradient(gradients)
             momenta += kick
         gain = energy - 0.5 * np.vecdot(momenta, momenta)
         accepted = self._accept(points, (log_prior, log_likelihood), gain)

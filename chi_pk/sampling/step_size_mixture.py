@@ -13,10 +13,6 @@ import numpy as np
 
 from chi_pk.arrays import Array, Indices
 
-SHORT_STEP = 0.38  # of the tuned one: two blocks of such steps make a U-turn
-STEEP = 4.5  # standard deviations of the gradient's length at which short steps have even odds
-FAR = 2.5  # standard deviations of a watched coordinate beyond which steepness counts for more
-
 
 class StepSizeMixture(NamedTuple):
     """What is usual, in whitened coordinates."""
@@ -38,11 +34,3 @@ class StepSizeMixture(NamedTuple):
         own = y[:, watched]
         sd = np.maximum(own.std(axis=0), 1.0)
         return cls(middle, max(high - middle, 0.7), watched, np.median(own, axis=0), sd)
-
-    def lean(self, y: Array, length: Array) -> Array:
-        """The probability of short steps, less a half, at points with gradients of this length."""
-        offsets = np.abs((y.take(self.watched, -1) - self.centre) / self.sd)
-        # A maximum is far quicker along the first axis than along a short last one.
-        distance = np.maximum.reduce(offsets.T.copy(), initial=FAR).T
-        excess = (length - self.length) * distance / (self.length_sd * FAR) - STEEP
-        return 0.4995 * np.tanh(excess)

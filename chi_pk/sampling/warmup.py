@@ -12,7 +12,7 @@ from chi_pk.sampling.diagnostics import plain_rhat
 from chi_pk.sampling.draws import in_pieces
 from chi_pk.sampling.metric import Factors, Metric, fit_factors, fit_scales
 from chi_pk.sampling.step_size_mixture import StepSizeMixture
-from chi_pk.sampling.trajectories import Density, Jump, Trajectories
+from chi_pk.sampling.trajectories import RECORD, Density, Jump, Trajectories
 
 DESCENT_DRAWS = 8  # a round
 MIN_DESCENT_ROUNDS, MAX_DESCENT_ROUNDS = 3, 40
@@ -112,16 +112,15 @@ def descend(
     scale = (1 + np.median(np.abs(gradients), axis=0)) ** -0.5
     step_sizes = np.full(n_chains, 0.3)
     level, positions = np.median(values), starts
-    draws, values = np.empty((n_chains, DESCENT_DRAWS, n)), np.empty((n_chains, DESCENT_DRAWS))
     for n_rounds in range(1, MAX_DESCENT_ROUNDS + 1):
-        metric = Metric(Factors.diagonal(scale))
-        trajectories = Trajectories(
-            density, metric, StepSizeMixture.nowhere(), positions, 6, 0, rng
-        )
+        metric, nowhere = Metric(Factors.diagonal(scale)), StepSizeMixture.nowhere()
+        trajectories = Trajectories(density, metric, nowhere, positions, 6, 0, DESCENT_DRAWS, rng)
+        records = dict(zip(RECORD, trajectories.records.transpose(2, 0, 1), strict=True))
         for i in range(DESCENT_DRAWS):
-            block = trajectories.advance(step_sizes)
-            step_sizes = step_sizes * np.exp(1.5 * (block.acceptance - 0.7) - block.diverging)
-            draws[:, i], values[:, i] = block.position * scale, block.log_density
+            trajectories.step_sizes[:] = step_sizes
+            trajectories.advance()
+            step_sizes *= np.exp(1.5 * (trajectories.acceptance - 0.7) - records["diverging"][:, i])
+        draws, values = trajectories.draws * scale, records["lp"]
         advance_bar(DESCENT_DRAWS)
         positions = draws[:, -1].copy()
         previous, level = level, np.median(values[:, DESCENT_DRAWS // 2 :])
@@ -157,4 +156,4 @@ def _fit_metric(
     else:
         metric = Metric(Factors.diagonal(fit_scales(points, gradients)))
     shared = np.delete(np.arange(points.shape[1]), target.blocks)
-    return metric, StepSizeMixture.fit(metric.whiten(points), metric.pull(gradients), shared)
+    return metric, StepSizeMixture.fit(metric.whiten(points), metric.whiten_gradient(gradients), shared)

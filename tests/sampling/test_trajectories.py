@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from chi_pk.sampling.chains import Tuning, run_chains
-from chi_pk.sampling.metric import DENSE_LIMIT, Factors, Metric, fit_factors
+from chi_pk.sampling.metric import Factors, Metric, fit_factors
 from chi_pk.sampling.step_size_mixture import StepSizeMixture
-from chi_pk.sampling.trajectories import _edge_tables
 
 N_CHAINS = 20_000
 
@@ -33,7 +32,7 @@ def moved(density, starts, scale, step_size, max_depth, n_draws=3):
         0.0, 0.4 * scale, np.array([0]), np.zeros(1), np.array([0.4 / scale])
     )
     tuning = Tuning(Metric(Factors.diagonal(np.full(2, scale))), step_mixture, step_size, max_depth)
-    return run_chains(density, tuning, starts, n_draws, np.random.default_rng(1), lambda n: None)
+    return run_chains(density, tuning, starts, n_draws, np.random.default_rng(2), lambda n: None)
 
 
 @pytest.mark.parametrize(
@@ -71,17 +70,26 @@ def test_statistics_belong_to_their_draws():
     assert stats.kstest((energy + lp)[:, -1], "expon").pvalue > 1e-3
 
 
-def test_every_subtree_is_tested_for_a_u_turn_once():
-    opens, closes = _edge_tables(5)
-    kept, tested = {}, []
-    for block in range(32):
-        kept[opens[block + 1]] = block
-        tested += [(kept[edge], block) for edge in np.flatnonzero(closes[block + 1])]
-    sizes = (2, 4, 8, 16, 32)
-    assert sorted(tested) == sorted((i, i + n - 1) for n in sizes for i in range(0, 32, n))
+def test_a_trajectory_ends_with_the_first_doubling_that_turns():
+    """A standard normal's orbit turns after π, which here takes between 8 and 16 blocks of 24."""
+    starts = np.random.default_rng(0).normal(size=(50, 200))
+    tuning = Tuning(Metric(Factors.diagonal(np.full(200, 0.11))), StepSizeMixture.nowhere(), 0.1, 12)
+    rng = np.random.default_rng(1)
+    chains = run_chains(lambda x: (-0.5 * (x**2).sum(1), -x), tuning, starts, 1, rng, bool)
+    assert (chains.statistics["n_steps"] == 16 * 24 - 1).all()
 
 
-@given(n_blocks=st.sampled_from([0, 1, 5, DENSE_LIMIT // 2 + 1]), seed=st.integers(0, 3))
+def test_an_error_in_the_density_reaches_the_caller():
+    calls = iter(range(5))
+
+    def density(x):
+        return funnel(x) if next(calls) < 4 else 1 / 0
+
+    with pytest.raises(ZeroDivisionError):
+        moved(density, np.zeros((3, 2)), 1.0, 0.5, 5)
+
+
+@given(n_blocks=st.sampled_from([0, 1, 5, 81]), seed=st.integers(0, 3))
 def test_the_metric_whitens_a_gaussian_hierarchy_from_few_draws(n_blocks, seed):
     rng = np.random.default_rng(seed)
     n = 3 + 2 * n_blocks
@@ -98,4 +106,8 @@ def test_the_metric_whitens_a_gaussian_hierarchy_from_few_draws(n_blocks, seed):
     whitened_root = metric.whiten(root)
     np.testing.assert_allclose(whitened_root.T @ whitened_root, np.eye(n), atol=0.02)
     np.testing.assert_allclose(metric.colour(whitened_root), root, atol=1e-8)
-    np.testing.assert_allclose(metric.pull(np.eye(n)), metric.colour(np.eye(n)).T, atol=1e-9)
+    np.testing.assert_allclose(metric.whiten_gradient(np.eye(n)), metric.colour(np.eye(n)).T, atol=1e-9)
+    rows, columns, values = metric.entries
+    matrix = np.zeros((n, n))
+    np.add.at(matrix, (rows, columns), values)
+    np.testing.assert_allclose(matrix, metric.colour(np.eye(n)), atol=1e-9)
