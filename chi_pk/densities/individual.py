@@ -142,7 +142,7 @@ class LogLikelihood(BatchDensity):
         return values.sum(axis=1), gradients.sum(axis=1)
 
     def has_exact_parts(self) -> bool:
-        return self._subjects().differentiable
+        return self.subjects().differentiable
 
     def failure(self, point: Array, gradient: bool) -> str | None:
         subjects, psi = self._rows(point)
@@ -206,7 +206,11 @@ class LogLikelihood(BatchDensity):
             return self._observations
         return replace(self._observations, schedule=replace(schedule, ids=[self._id]))
 
-    def _subjects(self) -> SubjectLikelihoods:
+    def subjects(self) -> SubjectLikelihoods:
+        """The likelihood on arrays.
+
+        :meta private:
+        """
         if self._batch is None:
             self._batch = SubjectLikelihoods(
                 self.submodels, self.labelled_observations(), self.own_regimen
@@ -214,7 +218,7 @@ class LogLikelihood(BatchDensity):
         return self._batch
 
     def _rows(self, points: Array) -> tuple[SubjectLikelihoods, Array]:
-        subjects, psi = self._batch or self._subjects(), points[:, None]
+        subjects, psi = self._batch or self.subjects(), points[:, None]
         n_subjects = len(subjects.ids)
         return subjects, psi if n_subjects == 1 else psi.repeat(n_subjects, axis=1)
 
@@ -254,6 +258,10 @@ class LogPosterior(PosteriorDensity):
     def sample_initial_parameters(self, n_samples: int = 1, seed: Seed = None) -> Array:
         """``(n_samples, n_parameters)`` draws from the prior."""
         return self.batch_prior.sample(int(n_samples), np.random.default_rng(seed))
+
+    def open_subjects(self) -> SubjectLikelihoods | None:
+        is_plain = (type(self), type(self.data_term)) == (LogPosterior, LogLikelihood)
+        return self.data_term.subjects() if is_plain else None
 
     def support(self) -> tuple[Array, Array]:
         return self.data_term.lower_bounds(), super().support()[1]

@@ -11,6 +11,7 @@ from chi_pk.densities.base import BatchDensity
 from chi_pk.densities.joint import Joint
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.priors import as_batch
+from chi_pk.likelihood.subjects import SubjectLikelihoods
 
 
 class PosteriorDensity(BatchDensity):
@@ -79,6 +80,14 @@ class PosteriorDensity(BatchDensity):
         :meta private:
         """
         return None
+
+    def open_subjects(self) -> SubjectLikelihoods | None:
+        """The likelihoods inside, if they are one batch and no subclass has changed the score.
+
+        :meta private:
+        """
+        subjects = joint.subjects if (joint := self.open_joint()) else None
+        return subjects if isinstance(subjects, SubjectLikelihoods) else None
 
     def has_exact_parts(self) -> bool:
         return self.batch_prior.differentiable and self.data_term.differentiable

@@ -147,7 +147,7 @@ class StatedPrior(pints.LogPrior):
         if is_density:
             lower, upper = quantities.ends()
             self.lower, self.upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)
-        self.differentiable = self._inner.differentiable
+        self.differentiable, self.is_built_in = self._inner.differentiable, self._inner.is_built_in
         blocks = (self._columns[block] for block in self._inner.correlation_blocks)
         self.correlation_blocks = [own for own in blocks if not self._is_quantity[own].any()]
 
@@ -227,7 +227,7 @@ class StatedPrior(pints.LogPrior):
 
     def _stated(self, theta: Array) -> tuple[Array, Array]:
         """The values that the prior is stated in, and the slope of each by its own θ."""
-        stated, slopes = theta.copy(), np.ones(theta.shape)
+        stated, slopes = theta.copy(), np.ones_like(theta)
         for link, columns in self._links:
             stated[:, columns] = own = link.invert(theta[:, columns])
             slopes[:, columns] = link.slope(own)

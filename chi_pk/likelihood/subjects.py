@@ -214,6 +214,12 @@ class SubjectLikelihoods:
         values, sensitivities, failure = solution
         return Solution(rises(values, steps), rises(sensitivities, steps), failure)
 
+    def entry(self) -> Any:
+        """The kernel's ``Entry``, if it gives what ``simulate`` does with all sensitivities."""
+        is_plain = self._rows is None and self._layout.steps is None
+        entry = getattr(self._simulator, "entry", None) if is_plain else None
+        return entry and entry(self.submodels.wrt)
+
     def linearised(
         self, psi: Array, wrt: tuple[int, ...], central: bool = True
     ) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ def cholesky_factors(correlations: Array, pairs: Indices, size: int) -> Array:
 
     The factor of a matrix that is not positive definite is all NaN.
     """
-    matrices = np.zeros((len(correlations), size * size))
+    matrices = np.zeros((len(correlations), size * size), like=correlations)
     matrices[:, :: size + 1] = 1
     matrices[:, pairs[1] * size + pairs[0]] = correlations
     return _cholesky(matrices.reshape(-1, size, size))
@@ -42,7 +42,8 @@ def vine_factors(partials: Array, complements: Array, pairs: Indices) -> tuple[A
     ``complements`` are ±√(1 - p²). Each s is the product of those before it in its row.
     """
     size = pairs[1, -1] + 1
-    directions, scales = np.zeros((len(partials), size, size)), np.ones((len(partials), size, size))
+    shape = len(partials), size, size
+    directions, scales = np.zeros(shape, like=partials), np.ones(shape, like=partials)
     directions[:, pairs[1], pairs[0]], scales[:, pairs[1], pairs[0] + 1] = partials, complements
     np.multiply.accumulate(scales, 2, out=scales)
     return (directions + _identity(size)) * scales, scales

@@ -107,7 +107,7 @@ class Transform:
     def constrain(self, free: Array) -> Mapped:
         """The ``(B, n)`` points in their support. The pull-back overwrites its argument."""
         # NumPy is several times faster on small arrays that are contiguous, hence the copies.
-        points, log_volume, steps = free.copy(), np.zeros(len(free)), []
+        points, log_volume, steps = free.copy(), np.zeros(len(free), like=free), []
         for columns, part in self._parts:
             points[:, columns], own, step = part.constrain(free[:, columns].copy())
             log_volume += own

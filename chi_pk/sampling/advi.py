@@ -115,13 +115,18 @@ class Fit:
         elbo = float(values[values > -np.inf].mean() - 0.5 * np.vecdot(noise, noise).mean())
         elbo += self.factors.log_determinant()
         # A draw of zero density has no gradient, so it is pushed back as from a wall.
-        misfit = np.where((values > -np.inf)[:, None], metric.whiten_gradient(gradients) + noise, -3 * noise)
+        misfit = np.where(
+            (values > -np.inf)[:, None], metric.whiten_gradient(gradients) + noise, -3 * noise
+        )
         slope = misfit.mean(axis=0)
         steering = metric
         if self._full is None:
             self.factors = _refined(self.factors, noise, misfit, rate)
         else:
-            steering, slope = self._full, self._full.whiten_gradient(slope[None] / self.factors.scale)[0]
+            steering, slope = (
+                self._full,
+                self._full.whiten_gradient(slope[None] / self.factors.scale)[0],
+            )
             growth = _growth(np.mean(noise * misfit, axis=0), rate)
             self.factors = Factors.diagonal(self.factors.scale * growth)
         self.mean = self.mean + steering.colour(np.clip(rate * slope, -1, 1)[None])[0]

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from chi_pk.arrays import Seed
-from chi_pk.densities.unconstrained import Unconstrained
+from chi_pk.sampling.compiled import Compiled
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import DatasetLayout, divergences, statistic
 from chi_pk.sampling.draws import INTERRUPTED, Journal
@@ -24,7 +24,7 @@ def extended(
         raise ValueError("Only a run that holds no η, and had no transform, can be extended.")
     if not np.array_equal(earlier.indexes.get("chain", ()), np.arange(len(state.positions))):
         raise ValueError("A run is extended whole. Give it with all its chains, in their order.")
-    free = Unconstrained(log_posterior.loosened())
+    free = Compiled(log_posterior.loosened())
     if (free.n_parameters, len(free.weights)) != (state.positions.shape[1], len(state.weights)):
         raise _other_problem()
     target = state.target(free)

@@ -12,6 +12,7 @@ from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.progress import Progress
 from chi_pk.sampling.chains import Tuning, run_chains
 from chi_pk.sampling.class_jumps import refuse_classes
+from chi_pk.sampling.compiled import Compiled
 from chi_pk.sampling.dataset import divergences
 from chi_pk.sampling.draws import Journal, Run, interruption, require_gradient, to_model
 from chi_pk.sampling.metric import Factors, Metric
@@ -62,23 +63,29 @@ class NUTS:
     ) -> Run:
         require_gradient(log_posterior, "NUTS")
         log_posterior = log_posterior.loosened()
+        free = Compiled(log_posterior) if transform is None else Unconstrained(log_posterior)
         if journal and journal.entries:
             text, attributes = journal.entries[0][0]
         else:
-            target, state, attributes = self._tuned(log_posterior, n_chains, rng, transform)
+            target, state, attributes = self._tuned(log_posterior, free, n_chains, rng, transform)
             text = state.text()
         # A new run goes through the text too, so that it rounds as a resumed one does.
         state = State.read(text)
         if transform is None:
-            target = state.target(Unconstrained(log_posterior))
+            target = state.target(free)
         run = draw(target, state, n_draws, rng, journal and _Headed(journal, [text, attributes]))
         return run._replace(attributes=run.attributes | attributes)
 
     def _tuned(
-        self, log_posterior: Any, n_chains: int, rng: np.random.Generator, transform: Any
+        self,
+        log_posterior: Any,
+        free: Unconstrained,
+        n_chains: int,
+        rng: np.random.Generator,
+        transform: Any,
     ) -> tuple[Any, "State", dict[str, Any]]:
         # Half centred, a poor start can neither fall into a funnel's neck nor lock the population.
-        free = Unconstrained(log_posterior).recentred(0.5)
+        free = free.recentred(0.5)
         starts, attributes = find_starts(log_posterior, free, n_chains, rng)
         target: Any = WarpedTarget(FreeTarget(free), Warp.of(), log_posterior.mixture)
         if transform is not None:

@@ -9,8 +9,9 @@ from chi_pk.densities.search import SearchDensity
 from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.sampling.class_jumps import ClassJumps, class_modes
+from chi_pk.sampling.compiled import Compiled
 from chi_pk.sampling.draws import in_pieces
-from chi_pk.sampling.trajectories import Jump
+from chi_pk.sampling.trajectories import Density, Jump
 from chi_pk.sampling.warp import Warp
 
 # Near either end the pure form is as good, and is quicker to evaluate.
@@ -100,6 +101,9 @@ class WarpedTarget:
     ):
         self.inner, self.warp, self.blocks = inner, warp, inner.blocks
         self.longest_step = SKEWED_STEP if len(warp.columns) > 1 else np.inf
+        self.values_and_gradients: Density = self._in_numpy
+        if isinstance(inner.free, Compiled):
+            self.values_and_gradients = inner.free.warped(warp, self._in_numpy)
         self._mixture, self.modes = mixture, modes
         self.jump: Jump | None = None
         if modes is not None:
@@ -110,7 +114,7 @@ class WarpedTarget:
         moved[:, self.blocks] = self._jumps(self.warp.apply(points)[0], rng)[:, self.blocks]
         return moved
 
-    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+    def _in_numpy(self, points: Array) -> tuple[Array, Array]:
         if not len(columns := self.warp.columns):
             return self.inner.values_and_gradients(points)
         bent, slope, bend = self.warp.apply(points)

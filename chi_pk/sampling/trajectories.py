@@ -11,8 +11,8 @@ stopping rule is a function of a subtree alone, so all points of a trajectory wo
 with the same probability. The choice among them then leaves their weights exp(-H) invariant.
 
 On a standard normal, leapfrog steps of size ε and displacement v conserve y² + v² / (ε² (1 - ε²/4))
-exactly. Momenta are drawn and weighed on that scale, not on ε. Any scale is valid, and with this one
-only the posterior's departure from a standard normal costs energy, so steps can be longer.
+exactly. Momenta are drawn and weighed on that scale, not on ε. Any scale is valid, and with this
+one only the posterior's departure from a standard normal costs energy, so steps can be longer.
 """
 
 import ctypes

@@ -38,7 +38,8 @@ class Target(Protocol):
     def jump(self) -> Jump | None:
         """A move between trajectories, to modes that they cannot reach."""
 
-    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+    @property
+    def values_and_gradients(self) -> Density:
         """``(B, n)`` to ``(B,)`` and ``(B, n)``."""
 
     def reshaped(self, draws: Array) -> tuple[Self, Array]:
@@ -156,4 +157,6 @@ def _fit_metric(
     else:
         metric = Metric(Factors.diagonal(fit_scales(points, gradients)))
     shared = np.delete(np.arange(points.shape[1]), target.blocks)
-    return metric, StepSizeMixture.fit(metric.whiten(points), metric.whiten_gradient(gradients), shared)
+    return metric, StepSizeMixture.fit(
+        metric.whiten(points), metric.whiten_gradient(gradients), shared
+    )

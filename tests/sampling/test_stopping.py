@@ -1,6 +1,7 @@
 """Runs that Ctrl-C or a kill stops."""
 
 import itertools
+import signal
 
 import numpy as np
 import pints
@@ -36,6 +37,7 @@ class Solves:
             return simulate(*arguments, **options)
 
         monkeypatch.setattr(SubjectLikelihoods, "simulate", counted)
+        monkeypatch.setattr("chi_pk.sampling.compiled.SLOW", 0)  # Else C would call the solver.
 
     def plan(self, at=None, error=Killed):
         self.count, self._at, self._error = 0, at, error
@@ -75,6 +77,18 @@ def test_ctrl_c_returns_the_first_draws_of_the_whole_run(solves, method):
     assert not judge(part).converged
     if method == "nuts":
         assert "interrupted" not in problem_of().sample(10, extend=part).attrs
+
+
+def test_a_signal_keeps_the_draws_of_chains_that_run_in_c(monkeypatch):
+    def update(bar, n):
+        if bar.total and next(blocks) == 60:
+            signal.raise_signal(signal.SIGINT)
+
+    blocks, whole = itertools.count(), problem_of().sample(100, 4, seed=1)
+    monkeypatch.setattr("chi_pk.sampling.nuts.Progress.update", update)
+    part = problem_of().sample(100, 4, seed=1)
+    assert 10 < part.sizes["draw"] <= 60
+    xr.testing.assert_equal(part, whole.isel(draw=slice(part.sizes["draw"])))
 
 
 @pytest.mark.parametrize("method", ["nuts", "smc", "laplace", "advi"])

@@ -73,7 +73,9 @@ def test_statistics_belong_to_their_draws():
 def test_a_trajectory_ends_with_the_first_doubling_that_turns():
     """A standard normal's orbit turns after π, which here takes between 8 and 16 blocks of 24."""
     starts = np.random.default_rng(0).normal(size=(50, 200))
-    tuning = Tuning(Metric(Factors.diagonal(np.full(200, 0.11))), StepSizeMixture.nowhere(), 0.1, 12)
+    tuning = Tuning(
+        Metric(Factors.diagonal(np.full(200, 0.11))), StepSizeMixture.nowhere(), 0.1, 12
+    )
     rng = np.random.default_rng(1)
     chains = run_chains(lambda x: (-0.5 * (x**2).sum(1), -x), tuning, starts, 1, rng, bool)
     assert (chains.statistics["n_steps"] == 16 * 24 - 1).all()
@@ -106,7 +108,9 @@ def test_the_metric_whitens_a_gaussian_hierarchy_from_few_draws(n_blocks, seed):
     whitened_root = metric.whiten(root)
     np.testing.assert_allclose(whitened_root.T @ whitened_root, np.eye(n), atol=0.02)
     np.testing.assert_allclose(metric.colour(whitened_root), root, atol=1e-8)
-    np.testing.assert_allclose(metric.whiten_gradient(np.eye(n)), metric.colour(np.eye(n)).T, atol=1e-9)
+    np.testing.assert_allclose(
+        metric.whiten_gradient(np.eye(n)), metric.colour(np.eye(n)).T, atol=1e-9
+    )
     rows, columns, values = metric.entries
     matrix = np.zeros((n, n))
     np.add.at(matrix, (rows, columns), values)

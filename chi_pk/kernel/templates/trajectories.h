@@ -13,8 +13,9 @@
  * in the squared ratio of the distance between the ends to the length of the path. */
 #define COILED 0.1
 #define SHORT_STEP 0.38 /* of the tuned one: two blocks of such steps make a U-turn */
-#define STEEP 4.5 /* standard deviations of the gradient's length that give short steps even odds */
-#define FAR 2.5 /* those of a watched coordinate beyond which steepness counts for more */
+#define STEEP 4.5 /* standard deviations of the gradient's length that give short steps even odds \
+                   */
+#define FAR 2.5   /* those of a watched coordinate beyond which steepness counts for more */
 
 enum { LOG_DENSITY, ENERGY, POSITION }; /* a point, whose gradient follows its position */
 
@@ -30,10 +31,10 @@ struct sampler {
   const double *entries;
   const i64 *watched; /* as in StepSizeMixture */
   const double *centre, *sd;
-  const double *step_sizes; /* for the trajectories that start */
-  double *chains;           /* (n_chains, width) */
-  double *slots;            /* (n_chains, size) points */
-  double *work;             /* (2, n, 8), and then a weight for each slot */
+  const double *step_sizes;            /* for the trajectories that start */
+  double *chains;                      /* (n_chains, width) */
+  double *slots;                       /* (n_chains, size) points */
+  double *work;                        /* (2, n, 8), and then a weight for each slot */
   double *points, *values, *gradients; /* what the density reads and writes */
   double *acceptance;                  /* the mean of each chain's latest block */
   double *draws, *records;             /* (n_chains, n_draws, n or 7) */
@@ -85,7 +86,7 @@ HELPER void multiply(const struct sampler *s, double *x, i64 n_rows, const i64 *
   for (; n_rows > 0; n_rows -= 8, x += 8 * N) {
     __builtin_memset(given, 0, 16 * N * sizeof(double));
     EACH(l, n_rows < 8 ? n_rows : 8) EACH(i, N) given[8 * i + l] = x[l * N + i];
-    EACH(e, s->n_entries) ((eight *)sums)[to[e]] += s->entries[e] * ((eight *)given)[from[e]];
+    EACH(e, s->n_entries)((eight *)sums)[to[e]] += s->entries[e] * ((eight *)given)[from[e]];
     EACH(l, n_rows < 8 ? n_rows : 8) EACH(i, N) x[l * N + i] = sums[8 * i + l];
   }
 }
@@ -144,7 +145,7 @@ HELPER void open_block(const struct sampler *s, i64 k) {
 HELPER int evaluate(const struct sampler *s, i64 j, density *compiled, const void *model) {
   i64 n_rows = 0;
   EACH(k, s->n_chains)
-    if (j || CHAIN(k)->n_blocks) COPY(s->points + N * n_rows++, OUTER(CHAIN(k)), N);
+  if (j || CHAIN(k)->n_blocks) COPY(s->points + N * n_rows++, OUTER(CHAIN(k)), N);
   if (!n_rows) return 0;
   multiply(s, s->points, n_rows, s->rows, s->columns);
   const i64 n_failed = compiled ? compiled(model, n_rows, s->points, s->values, s->gradients) : 1;
@@ -152,12 +153,12 @@ HELPER int evaluate(const struct sampler *s, i64 j, density *compiled, const voi
   multiply(s, s->gradients, n_rows, s->columns, s->rows);
   n_rows = 0;
   EACH(k, s->n_chains)
-    if (j || CHAIN(k)->n_blocks) {
-      double *point = SLOT(k, j);
-      point[LOG_DENSITY] = s->values[n_rows];
-      COPY(point + POSITION, OUTER(CHAIN(k)), N);
-      COPY(point + POSITION + N, s->gradients + N * n_rows++, N);
-    }
+  if (j || CHAIN(k)->n_blocks) {
+    double *point = SLOT(k, j);
+    point[LOG_DENSITY] = s->values[n_rows];
+    COPY(point + POSITION, OUTER(CHAIN(k)), N);
+    COPY(point + POSITION + N, s->gradients + N * n_rows++, N);
+  }
   return 0;
 }
 
@@ -234,8 +235,9 @@ HELPER void close_block(const struct sampler *s, i64 k) {
     has_ended = grow(s, c, offer, total);
   }
   if (has_ended || c->depth == s->max_doublings) {
-    const double record[] = {DRAW(c)[LOG_DENSITY], DRAW(c)[ENERGY], diverged,        c->n_blocks,
-                             c->depth,             c->step,         s->acceptance[k]};
+    const double record[] = {DRAW(c)[LOG_DENSITY], DRAW(c)[ENERGY], diverged,
+                             c->n_blocks,          c->depth,        c->step,
+                             s->acceptance[k]};
     c->n_blocks = 0;
     if (s->counts[k] == s->n_draws) return;
     const i64 place = k * s->n_draws + s->counts[k]++;

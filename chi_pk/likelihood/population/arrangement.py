@@ -61,7 +61,7 @@ class Arrangement:
         slots: list[tuple[int, int]] = []
         self.blocks: list[tuple[Any, _Place]] = []
         self.gaussian_block = None
-        self.weights = np.ones(self.n_hierarchical_dim)
+        self.weights = np.ones(self.n_hierarchical_dim, like=weights)
         if gaussians:
             own = None if weights is None else weights[self.gaussian_columns]
             self.gaussian_block = GaussianBlock(gaussians, own, anchors)
@@ -139,7 +139,7 @@ class Arrangement:
         """The sources' values, and the blocks' parameters before and after users' own effects."""
         values = theta.T
         if self._extend:
-            values = np.empty((self.n_parameters + len(self._constants), len(theta)))
+            values = np.empty((self.n_parameters + len(self._constants), len(theta)), like=theta)
             values[: self.n_parameters] = theta.T
             values[self.n_parameters :] = self._constants
         parameters = shared = self.design.apply(values)

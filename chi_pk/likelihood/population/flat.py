@@ -76,7 +76,7 @@ class FlatPopulation(Arrangement):
         """
         n_rows, n_ids = len(theta), self.n_ids
         values, shared, parameters = self.parameters_at(theta)
-        psi = np.empty((n_rows, n_ids, self.n_dim))
+        psi = np.empty((n_rows, n_ids, self.n_dim), like=theta)
         by_dim = psi.transpose(2, 0, 1)
         columns = bottom.transpose(2, 0, 1).copy()
         if pooled := self.pooled:

@@ -51,6 +51,7 @@ class BatchPrior:
         for kernel, members in families.items():
             places, arguments = zip(*sorted(members), strict=True)
             self._families.append((kernel, _index(places), list(np.array(arguments).T.copy())))
+        self.is_built_in = all(_is_ours(prior) or not len(own) for own, prior in self._others)
         self.differentiable = all(_has_gradient(prior) for _, prior in self._others)
 
     @np.errstate(all="ignore")

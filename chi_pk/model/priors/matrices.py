@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import Array, row_sums
 from chi_pk.model.priors.base import Prior, finite, positive
 from chi_pk.model.priors.families import Beta, Bound
-from chi_pk.numerics.correlations import correlations_of, vine_factors
+from chi_pk.numerics.correlations import cholesky_factors, correlations_of, vine_factors
 
 MAX_REJECTION_ROUNDS = 1000
 
@@ -29,9 +29,9 @@ class LKJ(Prior):
         self._n_dim, self._eta = int(n_dim), positive("eta", eta)
         self.arguments = self._n_dim, self._eta
         self._narrow((-1.0, 1.0), lower, upper)
-        self._rows, self._columns = np.triu_indices(self._n_dim, 1)
+        self._pairs = np.array(np.triu_indices(self._n_dim, 1))
         # Each partial correlation of a C-vine is a beta variable on (-1, 1), with this shape.
-        self._shapes = self._eta + (self._n_dim - 2 - self._rows) / 2
+        self._shapes = self._eta + (self._n_dim - 2 - self._pairs[0]) / 2
         self.constant = -special.betaln(self._shapes, 0.5).sum()
         if self._n_dim == 2:
             self._single = Beta(eta, eta, (self.lower + 1) / 2, (self.upper + 1) / 2)
@@ -39,19 +39,18 @@ class LKJ(Prior):
 
     def n_parameters(self) -> int:
         """The number of correlations."""
-        return len(self._rows)
+        return len(self._shapes)
 
     def _within_bounds(self, points: Array) -> Any:
         return ((points >= self.lower) & (points <= self.upper)).all(axis=1)
 
     def evaluate_rows(self, points: Array) -> tuple[Array, Array]:
-        inside = self._within_bounds(points)
-        matrices = np.tile(np.eye(self._n_dim), (len(points), 1, 1))
-        matrices[:, self._columns, self._rows] = np.where(inside[:, None], points, 0.0)
-        roots, inverses = _roots_and_inverses(matrices)
-        values = self.constant + (self._eta - 1) * np.log(roots).sum(axis=1)
-        gradients = 2 * (self._eta - 1) * inverses[:, self._rows, self._columns]
-        return np.where(inside & (roots[:, 0] > 0), values, -np.inf), gradients
+        factors = cholesky_factors(points, self._pairs, self._n_dim)
+        values = self.constant + 2 * (self._eta - 1) * row_sums(np.log(factors.diagonal(0, 1, 2)))
+        inside = self._within_bounds(points) & np.isfinite(values)
+        unmix = np.linalg.inv(np.where(inside[:, None, None], factors, np.eye(self._n_dim)))
+        gradients = 2 * (self._eta - 1) * (unmix.mT @ unmix)[:, *self._pairs]
+        return np.where(inside, values, -np.inf), gradients
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         if self._n_dim == 2:
@@ -66,8 +65,8 @@ class LKJ(Prior):
 
     def _draw_unbounded(self, n: int, rng: np.random.Generator) -> Array:
         partials = 2 * rng.beta(self._shapes, self._shapes, (n, len(self._shapes))) - 1
-        pairs = np.array([self._rows, self._columns])
-        return correlations_of(vine_factors(partials, np.sqrt(1 - partials**2), pairs)[0], pairs)
+        factors = vine_factors(partials, np.sqrt(1 - partials**2), self._pairs)[0]
+        return correlations_of(factors, self._pairs)
 
 
 class InverseWishart(Prior):
@@ -111,7 +110,8 @@ class InverseWishart(Prior):
         matrices = np.zeros((len(points), *self._scale.shape))
         is_finite = np.isfinite(points).all(axis=1, keepdims=True)
         matrices[:, self._columns, self._rows] = np.where(is_finite, points, 0.0)
-        roots, inverses = _roots_and_inverses(matrices)
+        roots, vectors = np.linalg.eigh(matrices)
+        inverses = (vectors / roots[:, None]) @ vectors.mT
         traces = (inverses * self._scale).sum(axis=(1, 2))
         values = self.constant - self._power * np.log(roots).sum(axis=1) - traces / 2
         slopes = inverses @ self._scale @ inverses / 2 - self._power * inverses
@@ -121,9 +121,3 @@ class InverseWishart(Prior):
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         drawn = stats.invwishart.rvs(self._df, self._scale, n, rng)
         return np.reshape(drawn, (n, *self._scale.shape))[:, self._rows, self._columns]
-
-
-def _roots_and_inverses(lower_triangles: Array) -> tuple[Array, Array]:
-    """Of symmetric matrices: the eigenvalues in rising order, and the inverses."""
-    roots, vectors = np.linalg.eigh(lower_triangles)
-    return roots, (vectors / roots[:, None]) @ vectors.mT
