@@ -80,6 +80,8 @@ from .prediction.averaged import PosteriorPredictiveModel as PosteriorPredictive
 from .prediction.averaged import PriorPredictiveModel as PriorPredictiveModel
 from .prediction.predictive import PopulationPredictiveModel as PopulationPredictiveModel
 from .prediction.predictive import PredictiveModel as PredictiveModel
+from .reports.comparison import compare_report as compare_report
+from .reports.figure_files import save_figures as save_figures
 from .sampling.controller import SamplingController as SamplingController
 from .sampling.nuts import NUTS as NUTS
 from .sampling.summary import summary as summary

@@ -198,11 +198,11 @@ class Sampled:
             }
         )
 
-    def vpc(self, n: int = 500, bins: Any = 10, seed: int = 0, **others: Any) -> Check:
+    def vpc(self, n: int = 500, bins: Any = "auto", seed: int = 0, **others: Any) -> Check:
         """The posterior predictive check, which has no table."""
         from chi_pk.plots.ribbons import predictive_figure
 
-        if others or not isinstance(bins, int):
+        if others or not isinstance(bins, int | str):
             raise ValueError("A posterior's check takes only n, a number of bins and a seed.")
         return Check(predictive_figure(self._replicates(n, None, seed), bins), None)
 

@@ -12,8 +12,8 @@ _OTHER_WEIGHTS = "Other weights may fit as well."
 class End(Enum):
     """A reason to stop, and the words for it."""
 
-    SMOOTH = "The gradient vanishes."
-    NOISY = "The gradient vanishes, within the solver's noise."
+    SMOOTH = "The search ended at a minimum."
+    NOISY = "The search ended at a minimum, as far as the solver's precision shows."
     ROUGH = (
         f"The gradients on all sides balance, and no point nearby is lower by {RESOLUTION}. The "
         "objective jumps here, as subjects' modes vanish or cross kinks, so it may have other "
@@ -24,7 +24,7 @@ class End(Enum):
         "{} further searches did not lower the objective by {:.2g}. It jumps here, as subjects' "
         "modes vanish. " + _OTHER_WEIGHTS
     )
-    STUCK = "No step lowers the objective, though its gradient does not vanish."
+    STUCK = "No step lowers the objective, though this is no minimum."
     ASTRAY = "The search has strayed to where the approximation fails."
     LIMIT = "Stopped at the limit of {} iterations."
 

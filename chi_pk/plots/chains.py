@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from chi_pk.plots.marginals import GREY, Parameters, chosen_draws, histogram
-from chi_pk.plots.panels import Trace, band, grid
+from chi_pk.plots.panels import Arrangement, Trace, band, grid
+from chi_pk.plots.points import axis
 from chi_pk.plots.style import BLUE, INK, VERMILION, Figure, colour, escape, translucent
 from chi_pk.sampling.dataset import statistic
 
@@ -86,7 +87,25 @@ def pair_figure(posterior: xr.Dataset, parameters: Parameters = None) -> Figure:
     figure.update_xaxes(**axes).update_yaxes(**axes)
     legend = {"x": 1, "xanchor": "right", "y": 1, "itemsizing": "constant"}
     title = {"text": escape(note), "font_size": 13, "x": 0.005}
-    return figure.update_layout(height=max(135 * n + 130, 450), legend=legend, title=title)
+    alone = [
+        {"title": {"text": _wrapped(own), "standoff": 6}, "showticklabels": True} for own in labels
+    ]
+    panels = [
+        {
+            "number": str(row * n + column + 1) if row else "",
+            "x": alone[column],
+            "y": alone[row + 1],
+        }
+        for row in range(n)
+        for column in range(row + 1)
+    ]
+    sizes = Arrangement(columns=4, width=220, height=170, gaps=(80, 70), whole_from=110 * n + 100)
+    return figure.update_layout(
+        height=max(135 * n + 130, 450),
+        legend=legend,
+        title=title,
+        meta={**sizes, "note": note, "panels": panels},
+    )
 
 
 def sampler_figure(posterior: xr.Dataset) -> Figure:
@@ -120,14 +139,11 @@ def sampler_figure(posterior: xr.Dataset) -> Figure:
     settings = json.loads(posterior.attrs.get("sampler state", "{}")).get("settings", {})
     limit = f" (limit {settings['max_tree_depth']})" if "max_tree_depth" in settings else ""
     titles = [f"Tree depth{limit}", f"Energy (lowest E-BFMI {bfmi.min():.2f})"]
-    figure = grid(titles, [bars, spreads], 2, "", "Share of draws", panel_height=240)
-    return figure.update_layout(
-        barmode="stack",
-        xaxis={"title": "Doublings of the trajectory", "dtick": 1},
-        yaxis_tickformat=".0%",
-        xaxis2_title="Energy, less its mean",
-        yaxis2_showticklabels=False,
-    )
+    axes = [
+        (axis("Doublings of the trajectory", dtick=1), axis("Share of draws", tickformat=".0%")),
+        (axis("Energy, less its mean"), axis("Density", showticklabels=False)),
+    ]
+    return grid(titles, [bars, spreads], 2, "", "", "", 240, axes).update_layout(barmode="stack")
 
 
 def _chains(posterior: xr.Dataset, note: str) -> tuple[Any, str]:

@@ -1,6 +1,7 @@
 """A model's compartments and the flows between them."""
 
 import itertools
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from chi_pk.symbolic.expressions import names_in
 
 MAX_STATES = 40
 # In pixels, with y pointing down.
-BOX, REACH = np.array([190.0, 50.0]), 75.0
+BOX, REACH, LETTER = np.array([190.0, 50.0]), 75.0, 8.5
 LABEL_WIDTH, LABEL_LINES = 30, 3  # characters, and lines
 _DARK, _GREY = "#333333", COLOURS[-1]
 
@@ -108,6 +109,7 @@ class _Sheet:
         self._shapes: list[dict[str, Any]] = []
         self._notes: list[dict[str, Any]] = []
         self._traces: list[dict[str, Any]] = []
+        self._reached = [x + side * BOX[0] / 2 for x, _ in places.values() for side in (-1, 1)]
 
     def box(self, name: str, outputs: list[str]) -> None:
         (x0, y0), (x1, y1) = self._places[name] + np.outer([-0.5, 0.5], BOX)
@@ -172,8 +174,11 @@ class _Sheet:
         self._traces.append({"x": x, "y": y, "mode": "lines+markers", "hoverinfo": "skip", **look})
 
     def figure(self) -> Figure:
-        centres, margin = np.array(list(self._places.values())), np.array([390, 60])
-        low, high = centres.min(axis=0) - margin, centres.max(axis=0) + margin
+        depths = [y for _, y in self._places.values()]
+        low, high = (
+            (min(self._reached) - 8, min(depths) - 60),
+            (max(self._reached) + 8, max(depths) + 60),
+        )
         layout = {
             "width": high[0] - low[0],
             "height": high[1] - low[1],
@@ -201,6 +206,9 @@ class _Sheet:
         )
 
     def _text(self, spot: Array, text: str, hover: str, **look: Any) -> None:
+        width = LETTER * max(len(re.sub("<.*?>", "", line)) for line in text.split("<br>"))
+        left = spot[0] - width * {"left": 0, "right": 1}.get(look.get("xanchor", ""), 0.5)
+        self._reached += [left, left + width]
         place = {"x": spot[0], "y": spot[1], "showarrow": False}
         self._notes.append({"text": text, "hovertext": hover, **place, **look})
 

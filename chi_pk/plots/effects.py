@@ -1,15 +1,17 @@
 """Figures of random effects and of covariates' effects."""
 
 import itertools
+import textwrap
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from chi_pk.data.subjects import id_text
-from chi_pk.plots.panels import Trace, grid
+from chi_pk.plots.panels import Arrangement, Trace, grid
 from chi_pk.plots.points import axis, checked, cloud, line, smoother
-from chi_pk.plots.style import BLUE, COLOURS, INK, Figure, escape, translucent
+from chi_pk.plots.style import BLUE, COLOURS, INK, SYMBOLS, Figure, colour, escape, translucent
 
 MAX_EFFECTS, MAX_PANELS = 8, 36
 MAX_LEVELS = 4  # Numbers with no more distinct values than this are categories.
@@ -106,7 +108,41 @@ def forest_figure(effects: pd.DataFrame) -> Figure:
             {"type": "line", "x0": 1, "x1": 1, "line": {"width": 1, "color": INK}, **span},
         ],
     }
+    stacked = [
+        "<br>".join([*textwrap.wrap(label, 30, break_long_words=False), text])
+        for label, text in zip(labels, texts, strict=True)
+    ]
+    narrow = {
+        "height": 110 + (14 + 17 * max(own.count("<br>") + 1 for own in stacked)) * len(y),
+        "margin": {"t": 10, "r": 10},
+        "xaxis": axis("Ratio", **scale),
+        "yaxis": {"ticktext": stacked, "tickfont": {"size": 12}, **y_axis},
+        "yaxis2": {"overlaying": "y", "visible": False, **y_axis},
+    }
+    layout["meta"] = Arrangement(whole_from=680, narrow=narrow)
     return Figure([bars, dots | {"yaxis": "y2", "hoverinfo": "x"}], layout)
+
+
+def estimates_figure(tables: Mapping[str, pd.DataFrame], title: Callable[[str], str]) -> Figure:
+    """A panel for each estimated parameter, from the fits' ``parameter_table`` by name."""
+    rows = pd.concat(tables)
+    names = rows[~rows["fixed"]].index.unique(1)
+    if not len(names):
+        raise ValueError("Every parameter is fixed.")
+    panels = []
+    for name in names[:MAX_PANELS]:
+        traces = []
+        for i, (fit, table) in enumerate(tables.items()):
+            if name in table.index:
+                own = table.loc[name]
+                bar = line([i, i], [own["lower"], own["upper"]], color=colour(i), width=2)
+                look = {"color": colour(i), "size": 9, "symbol": SYMBOLS[i % len(SYMBOLS)]}
+                dot = {"x": [i], "y": [own["estimate"]], "mode": "markers", "marker": look}
+                traces += [bar, dot | {"name": escape(fit), "hoverinfo": "y+name"}]
+        panels.append(traces)
+    note = f"The first {MAX_PANELS} of {len(names)} parameters." * (len(names) > MAX_PANELS)
+    figure = grid([title(name) for name in names[:MAX_PANELS]], panels, 4, "", "", note, 130)
+    return figure.update_xaxes(visible=False, range=[-0.6, len(tables) - 0.4])
 
 
 def _effects(etas: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str], str]:

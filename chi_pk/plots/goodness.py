@@ -46,7 +46,7 @@ def prediction_figure(table: pd.DataFrame, log: bool | None = None) -> Figure:
             panels.append([*cloud(rows, column, "DV"), line(ends, ends, "Identity"), *trend])
             axes.append((axis(f"{title}, {column}", is_log), axis(f"Observed {name}", is_log)))
             titles.append("")
-    return grid(titles, panels, 2, "", "", note.strip(), 380, axes)
+    return grid(titles, panels, 2, "", "", note.strip(), 380, axes, ["xy"] * len(axes))
 
 
 def residual_figure(
@@ -69,7 +69,7 @@ def residual_figure(
         times = ["TIME", "TAD"] if _doses_repeat(table) else ["TIME"]
         predictions = {"CWRES": "PRED", "NPDE": "PRED", "IWRES": "IPRED"}
         pairs = [(y, x) for x in times for y in predictions] + list(predictions.items())
-    titles, panels, axes, outputs = [], [], [], list(by_output(table))
+    titles, panels, axes, logs, outputs = [], [], [], [], list(by_output(table))
     for name, rows in outputs:
         for y, x in pairs:
             if y not in rows or x not in rows or not len(own := rows.dropna(subset=[x, y])):
@@ -84,12 +84,13 @@ def residual_figure(
             panels.append([*points, line(ends, [0, 0]), *limits, *trend])
             axes.append((axis(names.get(x, x), is_log), axis(y, range=[-reach, reach])))
             titles.append(name if len(outputs) > 1 else "")
+            logs.append("x" * (x in PREDICTIONS))
     note = thinning_note(table)
     if table["CENS"].any():
         note += " CWRES and IWRES leave censored values out, which biases them. NPDE does not."
     if not panels:
         raise ValueError("The table has no CWRES, NPDE or IWRES. Give that of Fit.inspect().")
-    return grid(titles, panels, 3, "", "", note.strip(), 220, axes)
+    return grid(titles, panels, 3, "", "", note.strip(), 220, axes, logs)
 
 
 def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "IWRES")) -> Figure:
@@ -122,8 +123,9 @@ def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "I
                 ]
             )
             moments = f"Mean {own[column].mean():.2f}, SD {own[column].std():.2f}"
-            titles.append(f"{name}. {moments}" if len(outputs) > 1 else moments)
-            axes.append((axis("Normal quantile"), axis(column)))
+            titles.append(moments)
+            title = f"{column}, {name}" if len(outputs) > 1 else column
+            axes.append((axis("Normal quantile"), axis(title)))
     if not panels:
         raise ValueError(f"The table has no values in {list(columns)}.")
     return grid(titles, panels, 3, "", "", "", 250, axes)

@@ -1,8 +1,9 @@
 """Grids of small panels, and the bands that they hold."""
 
 import math
+import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +11,27 @@ from numpy.typing import ArrayLike
 from chi_pk.plots.style import BLUE, Figure, escape, translucent
 
 PANEL_HEIGHT, PANEL_GAP = 170, 70  # pixels
+NOTE_WIDTH = 120  # letters
 NARROW_WIDTH = 650  # of the panels in a notebook or the manual, where a long legend wraps
+_ABOVE = {"x": 0.5, "y": 1, "yanchor": "bottom", "showarrow": False, "font": {"size": 14}}
 Trace = dict[str, Any]
 Axis = dict[str, Any]
+
+
+class Arrangement(TypedDict, total=False):
+    """A figure's ``layout.meta``, by which a page fits it to the window. Sizes are in pixels."""
+
+    note: str  # It stands in the page's text, in place of the figure's title.
+    # Each has its axes' `number`, the letters of those that may be switched to the `log`, and in
+    # `x` and `y` whatever its axes need once it stands alone.
+    panels: list[dict[str, Any]]
+    columns: int  # the most
+    width: int  # the least for a column
+    height: int  # of a panel
+    gaps: tuple[int, int]  # between columns, and between rows
+    titles: tuple[str, str] | None  # of the outer x and y axes, if the panels have none
+    whole_from: int  # From this width on, the figure stays as it is.
+    narrow: dict[str, Any]  # Below it, these replace parts of the layout.
 
 
 def band(
@@ -39,30 +58,29 @@ def grid(
     note: str = "",
     panel_height: int = PANEL_HEIGHT,
     axes: Sequence[tuple[Axis, Axis]] = (),
+    logs: Sequence[str] = (),
 ) -> Figure:
     """Panels of traces, of which those with one name share a legend entry.
 
     A ``note`` stands above them. ``axes`` gives each panel its own x and y axis, with titles.
+    ``logs`` has for each panel the axes that a reader may switch to the log, as in ``"xy"``.
     """
     n_rows = math.ceil(len(panels) / max_columns)
     n_columns = math.ceil(len(panels) / n_rows)
     gap = PANEL_GAP + 30 * bool(axes and any(titles))
     height = n_rows * (panel_height + gap) - gap
     figure = Figure().set_subplots(
-        n_rows,
-        n_columns,
-        subplot_titles=[escape(title) for title in titles],
-        vertical_spacing=gap / height,
-        horizontal_spacing=0.11 if axes else 0.06,
+        n_rows, n_columns, vertical_spacing=gap / height, horizontal_spacing=0.11 if axes else 0.06
     )
     # Plotly is far quicker to take a whole layout than to update one part after another.
-    layout = figure.layout.to_plotly_json()
-    for annotation in layout.get("annotations", ()):
-        annotation["font"]["size"] = 14
+    layout = figure.layout.to_plotly_json() | {"annotations": []}
     traces, listed = [], {None}
-    for i, panel in enumerate(panels):
-        number = str(i + 1) if i else ""
+    numbers = [str(i + 1) if i else "" for i in range(len(panels))]
+    for i, (number, title, panel) in enumerate(zip(numbers, titles, panels, strict=True)):
         own = {"xaxis": f"x{number}", "yaxis": f"y{number}"}
+        if title:
+            above = {"xref": f"x{number} domain", "yref": f"y{number} domain", **_ABOVE}
+            layout["annotations"].append({"text": escape(title), **above})
         for trace in panel:
             name = trace.get("name")
             traces.append({"showlegend": name not in listed, "legendgroup": name, **own, **trace})
@@ -80,13 +98,24 @@ def grid(
         x_axis["zeroline"] = False
     legend_width = sum(50 + 7 * len(str(trace["name"])) for trace in traces if trace["showlegend"])
     legend_rows = min(math.ceil(legend_width / NARROW_WIDTH), 2)
-    top = 35 + 10 * bool(legend_rows) + 30 * legend_rows + 30 * bool(note)
+    lines = textwrap.wrap(note, NOTE_WIDTH)
+    top = 35 + 10 * bool(legend_rows) + 30 * legend_rows + 12 * bool(note) + 18 * len(lines)
     if note:
-        place = {"x": 0.005, "y": 1, "yanchor": "top", "pad": {"t": 10}}
-        layout["title"] = {"text": escape(note), "font": {"size": 13}, **place}
+        place = {"x": 0.005, "y": 1 - 22 / (height + top + 55), "yanchor": "auto"}
+        layout["title"] = {"text": "<br>".join(map(escape, lines)), "font": {"size": 13}, **place}
+    switches = zip(numbers, logs or [""] * len(panels), strict=True)
     figure.layout = layout | {
         "height": height + top + 55,
         "margin": {"t": top, "b": 55, "l": 60, "r": 10},
         "legend": {"orientation": "h", "x": 0, "y": 1 + 35 / height, "yanchor": "bottom"},
+        "meta": Arrangement(
+            note=note,
+            panels=[{"number": number, "log": log} for number, log in switches],
+            columns=n_columns,
+            width=max(panel_height - 50, 220) if axes else 200,
+            height=panel_height,
+            gaps=(80 if axes else 50, gap),
+            titles=None if axes else (escape(x_title), escape(y_title)),
+        ),
     }
     return figure.add_traces(traces)

@@ -9,7 +9,7 @@ import pandas as pd
 from chi_pk.arrays import Array, Indices
 from chi_pk.data.subjects import id_text
 from chi_pk.plots.panels import Axis, Trace
-from chi_pk.plots.style import BLUE, COLOURS, INK, VERMILION, escape
+from chi_pk.plots.style import BLUE, COLOURS, INK, LOG_AXIS, VERMILION, escape
 
 MAX_POINTS, EXTREMES = 2000, 50  # in one panel
 SPAN, FEWEST_NEAR, KNOTS = 2 / 3, 60, 40
@@ -49,7 +49,7 @@ def by_output(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 def axis(title: object, log: bool = False, **more: Any) -> Axis:
     """An axis, whose title is a user's text."""
-    scale = {"type": "log", "dtick": 1, "minor": {"ticks": "outside"}} if log else {}
+    scale = LOG_AXIS if log else {}
     return {"title": {"text": escape(title), "font": {"size": 13}}, **scale, **more}
 
 

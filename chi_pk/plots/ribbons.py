@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from chi_pk.arrays import Array, Indices, whole_number
+from chi_pk.arrays import Array, Indices
 from chi_pk.data.cells import listed
 from chi_pk.data.subjects import id_text
+from chi_pk.diagnostics.bins import bin_of, checked_bins, edges_of
 from chi_pk.names import name_list
 from chi_pk.plots.panels import PANEL_HEIGHT, Trace, band, grid
+from chi_pk.plots.points import axis
 from chi_pk.plots.style import BLUE, COLOURS, INK, VERMILION, Figure, escape, translucent
 
 USUAL_SUBJECTS, MAX_PANELS = 12, 60
@@ -76,21 +78,24 @@ def ribbon_figure(
         ends = [end for end in target or () if end is not None and math.isfinite(end)]
         traces += [{"x": [times.min(), times.max()], "y": [end, end], **line} for end in ends]
     height = PANEL_HEIGHT if len(panels) > 4 else 300
-    figure = grid(titles, panels, 4, x_title, y_title or str(variable), note, height)
+    figure = grid(
+        titles, panels, 4, x_title, y_title or str(variable), note, height, logs=["y"] * len(panels)
+    )
     return figure.update_yaxes(matches="y").update_layout(yaxis_matches=None)
 
 
-def predictive_figure(generated: xr.Dataset, bins: int = 10, x_title: str = "Time") -> Figure:
+def predictive_figure(generated: xr.Dataset, bins: Any = "auto", x_title: str = "Time") -> Figure:
     """A prior or posterior predictive check: the data against their replicates, for each output.
 
-    On the left are the 5th, 50th and 95th percentile in time ``bins``, and on the right the
-    distribution of all values. Bands hold 90% of the replicates. With censored data, all values
+    On the left are the 5th, 50th and 95th percentile in time ``bins``, which are as in
+    ``Fit.vpc``. On the right is the distribution of all values.
+    Bands hold 90% of the replicates. With censored data, all values
     are cut off at the narrowest limits.
     """
-    outputs, bins = _outputs(generated), whole_number(bins, "bins", 1)
+    outputs, bins = _outputs(generated), checked_bins(bins)
     if "DV" not in generated.data_vars:
         raise ValueError("There are no measurements. Give the table's samples a DVID.")
-    titles, panels = [], []
+    titles, panels, axes = [], [], []
     for output in outputs:
         is_own = generated["output"].values == output
         if "observed" in generated.coords:
@@ -98,15 +103,15 @@ def predictive_figure(generated: xr.Dataset, bins: int = 10, x_title: str = "Tim
         if is_own.any():
             own = generated.isel(record=is_own)
             values = _with_data(own)
-            titles += [f"{output} over time", f"All values of {output}"]
-            panels += [_over_time(own["TIME"].values, *values, bins), _distribution(*values)]
-    figure = grid(titles, panels, 2, "", "", panel_height=300)
-    for row, title in enumerate(titles[::2], 1):
-        name = escape(title.removesuffix(" over time"))
-        figure.update_xaxes(title=escape(x_title), row=row, col=1)
-        figure.update_yaxes(title=name, row=row, col=1)
-        figure.update_xaxes(title="Share of values below", tickformat=".0%", row=row, col=2)
-    return figure
+            times = own["TIME"].values
+            places = bin_of(times, edges_of(times, bins, len(pd.unique(own["ID"].values))))
+            if (places < 0).all():
+                raise ValueError(f"No observation of {output} lies within the bins.")
+            titles += ["Over time", "All values"]
+            panels += [_over_time(times, places, *values), _distribution(*values)]
+            shares = axis("Share of values below", tickformat=".0%")
+            axes += [(axis(x_title), axis(output)), (shares, axis(output))]
+    return grid(titles, panels, 2, "", "", "", 300, axes, ["y"] * len(panels))
 
 
 def attainment_figure(table: pd.DataFrame) -> Figure:
@@ -222,21 +227,19 @@ def _with_data(own: xr.Dataset) -> tuple[Array, Array | None]:
     return np.clip(replicates, *limits), np.clip(observed, *limits)
 
 
-def _over_time(times: Array, replicates: Array, observed: Array | None, bins: int) -> list[Trace]:
-    edges = np.unique(times)
-    if len(edges) > bins:
-        edges = np.quantile(times, np.arange(bins) / bins, method="inverted_cdf")
-    places = np.searchsorted(edges, times, "right")
-    members = [places == place for place in np.unique(places)]
+def _over_time(
+    times: Array, places: Indices, replicates: Array, observed: Array | None
+) -> list[Trace]:
+    members = [places == place for place in np.unique(places[places >= 0])]
     x = np.array([np.median(times[own]) for own in members])
     percentiles = np.stack([_quantiles(replicates[:, own], _INTERVAL, 1) for own in members], -1)
     lower, _, upper = _quantiles(percentiles, _INTERVAL, 1)
-    traces = [band(x, lower[i], upper[i], 0.2, "Replicates: 5th and 95th", ORANGE) for i in (0, 2)]
-    traces.append(band(x, lower[1], upper[1], 0.45, "Replicates"))
+    traces = [band(x, lower[i], upper[i], 0.2, "Simulated 5%, 95%", ORANGE) for i in (0, 2)]
+    traces.append(band(x, lower[1], upper[1], 0.45, "Simulated"))
     if observed is not None:
         own = np.stack([np.quantile(observed[own], _INTERVAL) for own in members], -1)
         for y, is_outer in zip(own, (True, False, True), strict=True):
-            dash, name = ("dot", "Data: 5th and 95th") if is_outer else ("solid", "Data")
+            dash, name = ("dot", "Observed 5%, 95%") if is_outer else ("solid", "Observed")
             line = {"line": {"color": INK, "dash": dash, "width": 1.5}, "marker": {"size": 5}}
             traces.append({"x": x, "y": y, "mode": "lines+markers", "name": name, **line})
     return traces
@@ -245,8 +248,8 @@ def _over_time(times: Array, replicates: Array, observed: Array | None, bins: in
 def _distribution(replicates: Array, observed: Array | None) -> list[Trace]:
     shares = np.linspace(0.01, 0.99, 99)
     lower, _, upper = _quantiles(_quantiles(replicates, shares, 1), _INTERVAL, 1)
-    traces = [band(shares, lower, upper, 0.45, "Replicates")]
+    traces = [band(shares, lower, upper, 0.45, "Simulated")]
     if observed is not None:
-        line = {"mode": "lines", "line": {"color": INK, "width": 1.5}, "name": "Data"}
+        line = {"mode": "lines", "line": {"color": INK, "width": 1.5}, "name": "Observed"}
         traces.append({"x": shares, "y": np.quantile(observed, shares), **line})
     return traces

@@ -1,15 +1,38 @@
 """Figures of the subjects' data over time, alone and with a model's curves."""
 
-from collections.abc import Mapping
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from chi_pk.arrays import Array
 from chi_pk.data.subjects import id_text
 from chi_pk.plots.panels import Axis, Trace, band, grid
-from chi_pk.plots.points import MAX_POINTS, axis, by_output, checked, cloud, line, suits_log
-from chi_pk.plots.style import BLUE, COLOURS, INK, VERMILION, Figure, colour, escape, translucent
+from chi_pk.plots.points import (
+    CENSORED,
+    MAX_POINTS,
+    axis,
+    by_output,
+    checked,
+    cloud,
+    line,
+    suits_log,
+)
+from chi_pk.plots.style import (
+    BLUE,
+    COLOURS,
+    INK,
+    LOG_AXIS,
+    VERMILION,
+    Figure,
+    colour,
+    escape,
+    translucent,
+)
 
 MAX_LINES, MAX_SUBJECTS = 1000, 60
 MAX_CATEGORIES, TIME_BINS = 7, 10
@@ -20,6 +43,8 @@ _CURVES = {
     "IPRED": ("Individual", {"color": BLUE, "width": 2}),
 }
 _OTHER_COLOURS = (COLOURS[2], COLOURS[3], COLOURS[4], COLOURS[5])
+_ARRAYS = ("x", "y", "customdata")
+Columns = dict[str, Array]
 
 
 def data_figure(table: pd.DataFrame, x: str = "TIME", x_title: str = "Time") -> Figure:
@@ -30,11 +55,11 @@ def data_figure(table: pd.DataFrame, x: str = "TIME", x_title: str = "Time") -> 
     count. No line joins rows that differ in the optional column ``PERIOD``.
     """
     table = checked(table, x, "DV").dropna(subset=x)
-    titles, note = [], ""
+    titles, logs, note = [], [], ""
     panels: list[list[Trace]] = []
     axes: list[tuple[Axis, Axis]] = []
     for name, rows in by_output(table):
-        kind, positive = rows["KIND"].iloc[0], rows[rows["DV"] > 0]
+        kind, positive, log = rows["KIND"].iloc[0], rows[rows["DV"] > 0], ""
         if kind == "event":
             times = np.r_[rows[x].min(), np.sort(positive[x]), rows[x].max()]
             counts = np.minimum(np.arange(len(times)), len(positive))
@@ -50,12 +75,16 @@ def data_figure(table: pd.DataFrame, x: str = "TIME", x_title: str = "Time") -> 
             axes.append((axis(x_title), axis(name)))
             if kind == "continuous" and positive["DV"].max() > 10 * positive["DV"].min():
                 titles.append("Linear scale")
+                logs.append("")
                 panels.append(_profiles(positive, x))
                 axes.append((axis(x_title), axis(name, log=True)))
                 n_hidden = len(rows) - len(positive)
                 name = "Log scale" + f", without {n_hidden:,} at or below 0" * bool(n_hidden)
+            else:
+                log = "y" * bool(len(positive))
         titles.append(name)
-    return grid(titles, panels, 2, "", "", note, 320, axes).update_layout(barmode="stack")
+        logs.append(log)
+    return grid(titles, panels, 2, "", "", note, 320, axes, logs).update_layout(barmode="stack")
 
 
 def subject_figure(
@@ -78,60 +107,153 @@ def subject_figure(
     :param others: The curves of other fits, by name.
     :param log: By default the scale is the log if the data are positive and span a factor of 100.
     """
-    observations, curves = checked(observations, "ID", "TIME", "DV"), checked(curves, "ID", "TIME")
-    if max(observations["DVID"].nunique(), curves["DVID"].nunique()) > 1:
-        raise ValueError("The tables hold several outputs. Give the rows of one DVID.")
-    if (n := curves["ID"].nunique()) > MAX_SUBJECTS:
+    if (n := checked(curves, "ID")["ID"].nunique()) > MAX_SUBJECTS:
         raise ValueError(f"That is {n} subjects, and the figure holds {MAX_SUBJECTS}. Choose some.")
-    observations = observations[observations["ID"].isin(curves["ID"])]
-    log = len(observations) > 0 and suits_log(observations["DV"]) if log is None else log
-    overlays = {escape(name): checked(own, "ID", "TIME") for name, own in (others or {}).items()}
-    given = None if doses is None or doses.empty else checked(doses, "ID", "TIME", "AMT")
-    # A poor start must not flatten what the figure is about.
-    low, high = _range(observations["DV"], curves.filter(["PRED", "IPRED", "LOWER", "UPPER"]), log)
-
-    panels = []
-    for label, own in curves.groupby("ID", sort=False):
-        traces = _curves(own)
-        for i, (name, other) in enumerate(overlays.items()):
-            rows = other[other["ID"] == label].drop(columns="INITIAL", errors="ignore")
-            traces += _curves(rows, f", {name}", color=_OTHER_COLOURS[i % len(_OTHER_COLOURS)])
-        for points in cloud(observations[observations["ID"] == label], "TIME", "DV"):
-            look = {"color": INK, "size": 5 if points["name"] == "Measured" else 8}
-            traces.append(points | {"marker": points["marker"] | look})
-        if given is not None:
-            traces += _dose_marks(given[given["ID"] == label], low)
-        panels.append(traces)
-    labels = [str(label) for label in curves["ID"].unique()]
-    figure = grid(_titles(labels), panels, 4, x_title, y_title, note, 170 if n > 4 else 300)
-    for annotation, label in zip(figure.layout.annotations, labels, strict=True):
-        if len(label) > MAX_TITLE:
-            annotation.hovertext = escape(label)
-    scale: dict[str, Any] = {"range": [low, high]}
-    if log:
-        scale = {"type": "log", "dtick": 1, "range": np.log10([low, high])}
-    figure.update_yaxes(matches="y", zeroline=False, **scale)
-    return figure.update_layout(yaxis_matches=None)
+    gallery = Gallery.of(observations, curves, doses, others)
+    return gallery.figure(range(n), log, x_title, y_title, note)
 
 
-def _titles(labels: list[str]) -> list[str]:
-    """Titles that fit above a panel. Long IDs mostly differ at their ends."""
-    if all(len(f"Subject {label}") <= MAX_TITLE for label in labels):
-        return [f"Subject {label}" for label in labels]
-    return [own if len(own) <= MAX_TITLE else "…" + own[1 - MAX_TITLE :] for own in labels]
+@dataclass(frozen=True)
+class Gallery:
+    """The panels of any number of subjects, among which a page's reader chooses.
+
+    Attributes:
+        ranges: ``(2, n_subjects, 2)``: the ends of each panel on a linear and on a log axis.
+        worst: The subjects' positions from the worst fit to the best, if that is known.
+        first: What the first of those has, if they are ranked by something else.
+    """
+
+    labels: list[str]
+    panels: list[list[Trace]]
+    ranges: Array
+    suits_log: bool
+    worst: Sequence[int] = ()
+    first: str = "worst fit"
+
+    COUNTS = (12, 48, 240)  # of the panels that a page may show at a time
+
+    @classmethod
+    def of(
+        cls,
+        observations: pd.DataFrame,
+        curves: pd.DataFrame,
+        doses: pd.DataFrame | None = None,
+        others: Mapping[str, pd.DataFrame] | None = None,
+    ) -> "Gallery":
+        """From the tables of ``subject_figure``."""
+        observations = checked(observations, "ID", "TIME", "DV")
+        curves = checked(curves, "ID", "TIME")
+        if max(observations["DVID"].nunique(), curves["DVID"].nunique()) > 1:
+            raise ValueError("The tables hold several outputs. Give the rows of one DVID.")
+        observations = observations[observations["ID"].isin(curves["ID"])]
+        measured, modelled = _by_subject(observations), _by_subject(curves)
+        has_doses = doses is not None and not doses.empty
+        given = _by_subject(checked(doses, "ID", "TIME", "AMT")) if has_doses else {}
+        overlays = {
+            escape(name): _by_subject(
+                checked(own, "ID", "TIME").drop(columns="INITIAL", errors="ignore")
+            )
+            for name, own in (others or {}).items()
+        }
+        panels, ranges = [], []
+        for label, own in modelled.items():
+            traces = _curves(own)
+            for i, (name, other) in enumerate(overlays.items()):
+                hue = _OTHER_COLOURS[i % len(_OTHER_COLOURS)]
+                traces += _curves(other[label], f", {name}", color=hue) if label in other else []
+            traces += _points(measured[label]) if label in measured else []
+            panels.append(traces + ([_dose_marks(given[label])] if label in given else []))
+            ranges.append(_ranges(measured.get(label, {}).get("DV", np.empty(0)), own))
+        is_log = len(observations) > 0 and suits_log(observations["DV"])
+        return cls(list(modelled), panels, np.stack(ranges, axis=1), is_log)
+
+    def figure(
+        self, chosen: Sequence[int], log: bool | None, x_title: str, y_title: str, note: str = ""
+    ) -> Figure:
+        """Some of the subjects, on one y axis."""
+        log = self.suits_log if log is None else log
+        lows, highs = self.ranges[int(log), list(chosen)].T
+        low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+        if np.isnan(low):
+            raise ValueError("There are no values to draw on this scale.")
+        panels = [[t if "y" in t else t | {"y0": low} for t in self.panels[i]] for i in chosen]
+        n, titles = len(panels), self._titles()
+        height = 170 if n > 4 else 300
+        figure = grid(["-"] * n, panels, 4, x_title, y_title, note, height, logs=["y"] * n)
+        for annotation, i in zip(figure.layout.annotations, chosen, strict=True):
+            annotation.update(titles[i])
+        scale: dict[str, Any] = {"range": [low, high]}
+        if log:
+            scale = {**LOG_AXIS, "range": np.log10([low, high])}
+        figure.update_yaxes(matches="y", zeroline=False, **scale)
+        return figure.update_layout(yaxis_matches=None)
+
+    def packed(self) -> dict[str, Any]:
+        """For JSON. Each look of a trace is given once, and numbers in single precision."""
+        looks: dict[str, int] = {}
+
+        def packed(trace: Trace) -> tuple[int, dict[str, Any]]:
+            look = json.dumps({key: own for key, own in trace.items() if key not in _ARRAYS})
+            arrays = {key: _encoded(trace[key]) for key in _ARRAYS if key in trace}
+            return looks.setdefault(look, len(looks)), arrays
+
+        return {
+            "traces": [[packed(trace) for trace in panel] for panel in self.panels],
+            "looks": [json.loads(look) for look in looks],
+            "labels": self.labels,
+            "titles": self._titles(),
+            "ranges": np.where(np.isnan(self.ranges), np.array(None), self.ranges).tolist(),
+            "worst": [int(i) for i in self.worst],
+        }
+
+    def _titles(self) -> list[dict[str, Any]]:
+        """Titles that fit above a panel. Long IDs mostly differ at their ends."""
+        prefix = "Subject " * all(len(f"Subject {own}") <= MAX_TITLE for own in self.labels)
+        return [
+            {"text": escape(prefix + own), "hovertext": None}
+            if len(own) <= MAX_TITLE
+            else {"text": escape("…" + own[1 - MAX_TITLE :]), "hovertext": escape(own)}
+            for own in self.labels
+        ]
 
 
-def _curves(rows: pd.DataFrame, suffix: str = "", **changes: Any) -> list[Trace]:
+def _by_subject(table: pd.DataFrame) -> dict[str, Columns]:
+    columns = {
+        name: own.to_numpy() for name, own in table.drop(columns=["ID", "DVID", "KIND"]).items()
+    }
+    rows = table.groupby("ID", sort=False).indices
+    return {i: {name: own[rows[i]] for name, own in columns.items()} for i in table["ID"].unique()}
+
+
+def _encoded(values: Array) -> dict[str, str]:
+    """An array as Plotly reads it."""
+    return {"dtype": "f4", "bdata": base64.b64encode(values.astype("<f4").tobytes()).decode()}
+
+
+def _curves(rows: Columns, suffix: str = "", **changes: Any) -> list[Trace]:
     """One subject's. No line joins the periods between its resets."""
-    traces = []
-    for _, own in rows.groupby("PERIOD") if "PERIOD" in rows else [(1, rows)]:
-        times = own["TIME"].to_numpy()
+    traces, periods = [], rows.get("PERIOD", np.ones(len(rows["TIME"])))
+    for period in np.unique(periods):
+        own = {name: values[periods == period] for name, values in rows.items()}
         if "LOWER" in own:
-            ends = own["LOWER"].to_numpy(), own["UPPER"].to_numpy()
-            traces.append(band(times, *ends, 0.25, "90% interval" + suffix))
+            traces.append(
+                band(own["TIME"], own["LOWER"], own["UPPER"], 0.25, "90% interval" + suffix)
+            )
         for column, (name, look) in _CURVES.items():
             if column in own:
-                traces.append(line(times, own[column].to_numpy(), name + suffix, **look | changes))
+                traces.append(line(own["TIME"], own[column], name + suffix, **look | changes))
+    return traces
+
+
+def _points(rows: Columns) -> list[Trace]:
+    traces = []
+    for side in np.unique(rows["CENS"]):
+        (name, symbol), own = CENSORED.get(side, ("Measured", "circle")), rows["CENS"] == side
+        look = {"color": INK, "size": 8 if side else 5, "symbol": symbol, "opacity": 0.8}
+        points = {"x": rows["TIME"][own], "y": rows["DV"][own], "mode": "markers", "marker": look}
+        traces.append(
+            points | {"hovertemplate": "%{y:.4g} at %{x:.4g}<extra></extra>", "name": name}
+        )
     return traces
 
 
@@ -164,27 +286,29 @@ def _shares(rows: pd.DataFrame, x: str) -> list[Trace]:
     ]
 
 
-def _range(observed: pd.Series, curves: pd.DataFrame, log: bool) -> tuple[float, float]:
-    values = np.concatenate([observed, curves.to_numpy().ravel()])
-    values = values[np.isfinite(values) & ((values > 0) | (not log))]
-    if not len(values):
-        raise ValueError("There are no values to draw on this scale.")
-    low, high = values.min(), values.max()
-    if log:  # A curve starts from 0, or decays for ever.
-        return max(low, np.nan_to_num(observed[observed > 0].min()) / 3) / 1.5, high * 1.5
-    margin = 0.06 * ((high - low) or 1)
-    return low - margin, high + margin
+def _ranges(observed: Array, curves: Columns) -> Array:
+    """A panel's ends on a linear and a log axis. A poor start must not flatten the rest."""
+    drawn = (curves[name] for name in ("PRED", "IPRED", "LOWER", "UPPER") if name in curves)
+    values, ends = np.concatenate([observed, *drawn]).astype(float), np.full((2, 2), np.nan)
+    if len(values := values[np.isfinite(values)]):
+        margin = 0.06 * (np.ptp(values) or 1)
+        ends[0] = values.min() - margin, values.max() + margin
+    if len(values := values[values > 0]):
+        # A curve starts from 0, or decays for ever.
+        floor = observed[observed > 0].min(initial=values.max()) / 3
+        ends[1] = max(values.min(), floor) / 1.5, values.max() * 1.5
+    return ends
 
 
-def _dose_marks(doses: pd.DataFrame, bottom: float) -> list[Trace]:
-    marks = {
-        "x": doses["TIME"].to_numpy(),
-        "y": np.full(len(doses), bottom),
-        "customdata": doses["AMT"].to_numpy(),
+def _dose_marks(doses: Columns) -> Trace:
+    """They lack ``y0``, which is the foot of the axis."""
+    return {
+        "x": doses["TIME"],
+        "dy": 1e-300,  # Plotly takes 0 for 1.
+        "customdata": doses["AMT"],
         "mode": "markers",
         "marker": {"symbol": "arrow-down", "size": 9, "color": COLOURS[2]},
         "hovertemplate": "Dose of %{customdata:.4g} at %{x:.4g}<extra></extra>",
         "cliponaxis": False,
         "name": "Dose",
     }
-    return [marks] if len(doses) else []

@@ -13,6 +13,7 @@ from chi_pk.plots.points import axis
 from chi_pk.plots.style import BLUE, INK, VERMILION, Figure
 
 MAX_POINTS = 2000  # in a panel. More would only hide the bands.
+CROWDED = 1 / 3  # of the x axis. Bands that take less of it get another.
 _GREY = "#666666"
 _MARKERS: dict[bool, Trace] = {False: {"size": 4.5}, True: {"size": 7, "symbol": "x"}}
 _HOVER = "%{x:.4g}: %{y:.4g}<extra>%{fullData.name}</extra>"
@@ -38,6 +39,7 @@ class _Panel(NamedTuple):
     x_title: str
     y_title: str
     y_axis: dict[str, Any]
+    is_binned: bool = False
 
 
 def vpc_figure(
@@ -57,7 +59,7 @@ def vpc_figure(
         for title, rows in _strata(quantiles, label, look):
             traces = _quantile_traces(rows, data[title], look)
             scale: dict[str, Any] = {"log": look.log_y}
-            panels.append(_Panel(title, traces, x_title, y_title, scale))
+            panels.append(_Panel(title, traces, x_title, y_title, scale, True))
         own = proportions[proportions["DVID"] == label] if len(proportions) else proportions
         for category in own["category"].unique() if len(own) else ():
             is_limit = category in (BELOW, ABOVE)
@@ -66,7 +68,7 @@ def vpc_figure(
             for title, rows in _strata(own[own["category"] == category], label, look):
                 traces = _compared(rows, "x")
                 scale = {"rangemode": "tozero", "tickformat": ".3~%"}
-                panels.append(_Panel(title, traces, x_title, y_title, scale))
+                panels.append(_Panel(title, traces, x_title, y_title, scale, True))
         for title, rows in _strata(survival, label, look):
             steps = rows.iloc[np.arange(2 * len(rows) - 1) // 2]
             steps = steps.assign(time=np.repeat(rows["time"].to_numpy(), 2)[1:])
@@ -86,7 +88,8 @@ def vpc_figure(
         middle = " median" + " or share" * bool(len(proportions) + len(survival))
         for trace in (trace for panel in panels for trace in panel.traces):
             trace["name"] += middle * (trace["name"] in ("Simulated", "Observed"))
-    return _arranged(panels, _note(quantiles, points, look))
+    scale, remark = _x_scale(pd.concat([quantiles, proportions]))
+    return _arranged(panels, scale, f"{_note(quantiles, points, look)} {remark}".strip())
 
 
 def _strata(table: pd.DataFrame, label: Any, look: Look) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -169,7 +172,26 @@ def _note(quantiles: pd.DataFrame, points: pd.DataFrame, look: Look) -> str:
     return " ".join(notes)
 
 
-def _arranged(panels: Sequence[_Panel], note: str) -> Figure:
+def _x_scale(bins: pd.DataFrame) -> tuple[dict[str, Any], str]:
+    """A few late samples must not crowd the bands, which join the bins' middles, into a corner."""
+    if not len(bins):
+        return {}, ""
+    start, first, last, end = (
+        bins["start"].min(),
+        bins["x"].min(),
+        bins["x"].max(),
+        bins["end"].max(),
+    )
+    if not 0 < last - first < CROWDED * (end - start):
+        return {}, ""
+    if start > 0 and np.log(last / first) > CROWDED * np.log(end / start):
+        return {"log": True}, "The x axis is logarithmic, as most samples are early."
+    margin = 0.25 * (last - first)
+    ends = [max(start, first - margin) - margin / 10, min(end, last + margin) + margin / 10]
+    return {"range": ends}, "Samples beyond the ends of the x axis count in the outermost bins."
+
+
+def _arranged(panels: Sequence[_Panel], x_scale: dict[str, Any], note: str) -> Figure:
     kinds = [panel.y_title for panel in panels]
     n_strata = max(map(kinds.count, kinds))
     is_pair = len(panels) == 2 and kinds[1] in (f"Share {BELOW}", f"Share {ABOVE}")
@@ -180,9 +202,10 @@ def _arranged(panels: Sequence[_Panel], note: str) -> Figure:
         first = kinds.index(panel.y_title)
         y_axis = axis(panel.y_title, zeroline=False, **panel.y_axis)
         y_axis["matches"] = None if first == i else f"y{first + 1 if first else ''}"
-        axes.append((axis(panel.x_title), y_axis))
+        axes.append((axis(panel.x_title, **x_scale if panel.is_binned else {}), y_axis))
     titles, traces = [panel.title for panel in panels], [panel.traces for panel in panels]
-    figure = grid(titles, traces, columns, "", "", note, height, axes)
+    logs = ["y" * ("log" in panel.y_axis) for panel in panels]
+    figure = grid(titles, traces, columns, "", "", note, height, axes, logs)
     if sum(trace.showlegend for trace in figure.data) > 5:  # The legend may take a second line.
         figure.layout.margin.t += 25
         figure.layout.height += 25

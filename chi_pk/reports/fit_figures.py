@@ -82,13 +82,19 @@ class FitFigures:
         overlays = {}
         for key, other in (others or {}).items():
             own = StudyTables(other.likelihood)
-            overlays[key] = _curves(other, own, own.positions(labels), name)
-        try:
-            curves = _curves(fit, tables, chosen, name, with_start=True)
-        except SimulationError as error:
-            curves = _curves(fit, tables, chosen, name)
-            note = f"{note} There is no initial curve: {error}".strip()
+            curves = subject_curves(other, own, GRID, own.positions(labels))
+            overlays[key] = curves[curves["DVID"] == own.title_of(name)]
+        curves, lack = self.curves(GRID, chosen)
+        curves, note = curves[curves["DVID"] == title], f"{note} {lack}".strip()
         return tables.subject_figure(title, chosen, curves, others=overlays, log=log, note=note)
+
+    def curves(self, grid: int, subjects: Indices) -> tuple[pd.DataFrame, str]:
+        """Some subjects' curves, with those of the start, or else why there are none."""
+        try:
+            return subject_curves(self._fit, self._tables, grid, subjects, with_start=True), ""
+        except SimulationError as error:
+            curves = subject_curves(self._fit, self._tables, grid, subjects)
+            return curves, f"There is no initial curve: {error}"
 
     def etas(self) -> Figure:
         return plots.eta_figure(self.effects)
@@ -114,7 +120,9 @@ class FitFigures:
             covariates = covariates[names]
         if covariates.empty:
             raise ValueError("The data have no covariate that differs between subjects.")
-        return plots.eta_covariate_figure(self.effects, covariates)
+        return plots.eta_covariate_figure(
+            self.effects, covariates.rename(columns=self._tables.with_unit)
+        )
 
     def forest(self, method: Any = "sandwich", **choices: Any) -> Figure:
         effects = self._fit.covariate_effects(method, **{"seed": self._seed, **choices})
@@ -143,9 +151,15 @@ class FitFigures:
 
     @cached_property
     def iterations(self) -> pd.DataFrame:
-        """The iteration table, without networks' weights."""
-        table = self._fit.iterations
-        return table.drop(columns=list(weight_names(self._fit.likelihood.model) & set(table)))
+        """The iteration table, under the names of the estimates and without networks' weights."""
+        quantities, table = self._fit.likelihood.quantities, self._fit.iterations.iloc[:, :2]
+        weights = weight_names(self._fit.likelihood.model)
+        shown = [i for i in quantities.order if quantities.public[i] not in weights]
+        thetas = np.reshape(
+            [row.theta for row in self._fit.estimate.history], (len(table), len(quantities.labels))
+        )
+        values = pd.DataFrame(quantities.of(thetas), table.index, quantities.labels).iloc[:, shown]
+        return pd.concat([table.set_axis(["OFV", "Gradient"], axis=1), values], axis=1)
 
     @cached_property
     def inspected(self) -> pd.DataFrame:
@@ -153,13 +167,14 @@ class FitFigures:
         return self._tables.titled(self._fit.inspect(seed=self._seed, columns=True))
 
 
-def _curves(
-    fit: Result, tables: StudyTables, subjects: Indices, output: str, with_start: bool = False
+def subject_curves(
+    fit: Result, tables: StudyTables, grid: int, subjects: Indices, with_start: bool = False
 ) -> pd.DataFrame:
+    """Those of every output. There is no ``IPRED`` where nothing tells it from ``PRED``."""
     start, more = fit.estimate.start, {}
     # Networks have many starts, and then NaN stands for their weights.
     if with_start and start is not None and np.abs(start - fit.theta).sum() > 0:
         more["INITIAL"] = replace(fit.individuals, theta=start).typical
-    curves = tables.titled(fit.individuals.curves(GRID, subjects, **more))
-    curves = curves[curves["DVID"] == tables.title_of(output)]
-    return curves.drop(columns="IPRED") if curves["PRED"].equals(curves["IPRED"]) else curves
+    curves = tables.titled(fit.individuals.curves(grid, subjects, **more))
+    is_typical = np.array_equal(fit.individuals.typical, fit.individuals.psi)
+    return curves.drop(columns="IPRED") if is_typical else curves

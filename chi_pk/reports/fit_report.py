@@ -1,6 +1,7 @@
 """The report of a fit."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -8,35 +9,71 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chi_pk.arrays import whole_number
+from chi_pk.arrays import Indices, whole_number
+from chi_pk.plots.effects import effect_title
 from chi_pk.plots.page import Part, Section
 from chi_pk.plots.style import Figure
 from chi_pk.reports import report
 from chi_pk.reports.fit_figures import FitFigures
-from chi_pk.reports.fit_summary import headlines, routine_errors, shown_table, with_subjects
+from chi_pk.reports.fit_summary import (
+    findings,
+    headlines,
+    routine_errors,
+    scale_notes,
+    shown_table,
+    with_subjects,
+)
+from chi_pk.reports.subjects import NOT_ON_SCALE, SubjectParts, root_mean_square
 from chi_pk.results.covariate_ratios import has_covariates
 from chi_pk.results.result import Result
 from chi_pk.results.study_tables import StudyTables
+from chi_pk.results.weight_names import weight_names
 from chi_pk.symbolic.network_calls import calls_of
 
-HIGH_SHRINKAGE, HIGH_CONDITION = 30, 1000
 MAX_ITERATIONS, MAX_CORRELATED = 60, 20  # rows of their tables
+MAX_OWN = 12  # parameters in the table of subjects
 MAX_OUTPUTS = 6  # of a network, that get a figure
-_TEXTS = {
-    "predictions": "The points should scatter evenly about the line of identity.",
-    "residuals": "A model that is right leaves no trend, and about 95% of the residuals between "
-    "the dotted lines. Shrinkage narrows IWRES.",
-    "qq": "Residuals that are standard normal follow the line. Shrinkage flattens that of IWRES.",
-    "etas": "Each subject's random effects, on the scale of omega. A slope between two that are "
-    "modelled as independent suggests a correlation.",
-    "eta_qq": "Normal random effects follow the line. Shrinkage flattens their slope.",
-    "covariates": "Random effects against each subject's first value of the covariates. A trend "
-    "suggests an effect that the model lacks.",
-    "networks": "Each network along its first input, over the range that the data cover, with a "
-    "Laplace approximation of its uncertainty.",
-    "vpc": "The study is simulated again and again from the estimates. Where the model is "
-    "adequate, the data's lines stay in the bands.",
+_FIGURES = {  # Each kind's caption, and how to read it.
+    "predictions": (
+        "Observed against predicted",
+        "The points should scatter evenly about the line of identity.",
+    ),
+    "residuals": (
+        "Residuals",
+        "A model that is right leaves no trend, and about 95% of the residuals between the dotted "
+        "lines. CWRES are conditional weighted residuals, NPDE normalised prediction distribution "
+        "errors, and IWRES individual weighted residuals, which shrinkage narrows.",
+    ),
+    "qq": (
+        "Quantiles of the residuals",
+        "Residuals that are standard normal follow the line. Shrinkage flattens that of IWRES.",
+    ),
+    "etas": (
+        "Random effects",
+        "Each subject's estimated random effects, η. A slope between two that are modelled as "
+        "independent suggests a correlation.",
+    ),
+    "eta_qq": (
+        "Quantiles of the random effects",
+        "Each η is divided by its standard deviation, ω. Normal effects follow the line, and "
+        "shrinkage flattens their slope.",
+    ),
+    "covariates": (
+        "Random effects against covariates",
+        "Each subject has its first value of a covariate. A trend suggests an effect that the "
+        "model lacks.",
+    ),
+    "vpc": (
+        "Visual predictive check",
+        "The study is simulated again and again from the estimates. Where the model is adequate, "
+        "the observed lines stay in the simulated bands.",
+    ),
+    "convergence": ("Iterations", "Each value should have come to rest by the last iteration."),
 }
+_NETWORKS = (
+    "Each network along its first input, over the range that the data cover, with a Laplace "
+    "approximation of its uncertainty."
+)
 
 
 def fit_report(
@@ -51,20 +88,65 @@ def fit_report(
     """The work of ``Fit.report``."""
     if not isinstance(vpc, bool) and not hasattr(vpc, "table"):
         raise ValueError("vpc must be True, False or a result of Fit.vpc.")
-    likelihood, tables = fit.likelihood, StudyTables(fit.likelihood, units)
-    model = likelihood.model if fit.task.settings.use_prior else likelihood.model.changed(priors=())
+    fit = fit.with_units(units)
+    likelihood, tables, model = (
+        fit.likelihood,
+        StudyTables(fit.likelihood),
+        report.fitted_model(fit),
+    )
     figures = FitFigures(fit, tables, seed := whole_number(seed, "seed", 0))
+    obstacle = likelihood.trial.obstacle
 
-    def drawn(kind: str, make: Callable[[], Figure] | None = None) -> Callable[[], Section]:
-        return lambda: Section("", _TEXTS.get(kind, ""), figure=(make or getattr(figures, kind))())
+    def drawn(kind: str, lack: str = "", make: Callable[[], Figure] | None = None) -> Section:
+        """A figure, unless there is a reason for its ``lack``."""
+        if lack:
+            return Section("", lack)
+        caption, text = _FIGURES[kind]
+        return Section("", text, figure=(make or getattr(figures, kind))(), caption=caption)
+
+    def curves(grid: int, subjects: Indices) -> pd.DataFrame:
+        found, lack = figures.curves(grid, subjects)
+        if lack:
+            warnings.warn(lack, UserWarning, stacklevel=1)
+        return found
 
     def residuals() -> list[Section]:
+        if set(tables.kinds) == {"event"}:
+            return [Section("", "Events have no residuals.")]
         notes = [Section("", f"There is no NPDE. {obstacle}")] if obstacle else []
         if figures.inspected[["CWRES", "NPDE", "IWRES"]].isna().all(axis=None):
             return [Section("", "These observations have no weighted residuals."), *notes]
-        return [*notes, drawn("residuals")(), drawn("qq")()]
+        shrinkage = fit.epsilon_shrinkage.dropna()
+        listed = ", ".join(f"{share:.1f}% for {name}" for name, share in shrinkage.items())
+        notes += [Section("", f"The ε-shrinkage, 1 − SD(IWRES), is {listed}.")] * bool(listed)
+        return [*notes, drawn("residuals"), drawn("qq")]
 
-    obstacle = likelihood.trial.obstacle
+    def check() -> Section:
+        if vpc is False:
+            return Section("", "No visual predictive check was asked for.")
+        if vpc is True:
+            return drawn("vpc", f"There is no VPC. {obstacle}" * bool(obstacle))
+        return drawn("vpc", make=lambda: tables.with_units(vpc.figure))
+
+    def effects() -> list[Section]:
+        if figures.effects.empty:
+            return [Section("", "No random effect varies between the subjects.")]
+        is_normal = set(figures.effects) & set(fit.omega)
+        not_normal = "No random effect is normal, so their quantiles are not drawn."
+        alike = "The data have no covariate that differs between subjects, to draw these against."
+        return [
+            _eta_bar(fit),
+            drawn("etas"),
+            drawn("eta_qq", not_normal * (not is_normal)),
+            drawn("covariates", alike * tables.covariates.empty),
+        ]
+
+    def iterations() -> list[Section]:
+        if len(figures.iterations) < 2:
+            return [Section("", "This fit has no iterations to show.")]
+        return [drawn("convergence"), _iterations(figures)]
+
+    subjects = SubjectParts(tables, partial(_subjects, fit, tables, figures), curves)
     parts: list[Part] = [
         ("Estimates", lambda: _estimates(fit)),
         ("", lambda: _correlations(fit)),
@@ -72,66 +154,37 @@ def fit_report(
         *report.given_parts(sections),
         *report.model_parts(model, tables),
         *report.data_parts(tables),
+        *subjects.parts(
+            "The individual curve has the subject's own parameters, the population's has no "
+            "random effects, and an initial one has the values that the fit started from."
+        ),
+        ("Predictions", lambda: drawn("predictions", NOT_ON_SCALE * (not tables.comparable))),
+        ("Residuals", residuals),
+        ("VPC", check),
+        ("Random effects", effects),
+        ("Covariate effects", lambda: _forest(fit, seed)),
+        *([("Networks", lambda: _networks(fit))] if fit.task.fitted.weights.networks else []),
+        ("Iterations", iterations),
     ]
-    for name, own in zip(tables.outputs, tables.titles, strict=True):
-        if own in tables.comparable:
-            heading = "Subjects" if own == tables.comparable[0] else ""
-            parts.append((heading, drawn("subjects", partial(figures.subjects, output=name))))
-    if tables.comparable:
-        parts.append(("Predictions", drawn("predictions")))
-    if set(tables.kinds) != {"event"}:
-        parts.append(("Residuals", residuals))
-    if vpc is True and obstacle:
-        parts.append(("VPC", lambda: Section("", f"There is no VPC. {obstacle}")))
-    elif vpc is not False:
-        parts.append(
-            ("VPC", drawn("vpc", None if vpc is True else lambda: tables.with_units(vpc.figure)))
-        )
-    if not figures.effects.empty:
-        parts.append(("Random effects", drawn("etas")))
-        parts += [("", drawn("eta_qq"))] if set(figures.effects) & set(fit.omega) else []
-        parts += [] if tables.covariates.empty else [("", drawn("covariates"))]
-    if has_covariates(fit.likelihood):
-        parts.append(("Covariate effects", lambda: _forest(fit, seed)))
-    if fit.task.fitted.weights.networks and fit.task.fitted.gaussian:
-        parts.append(("Networks", lambda: _networks(fit)))
-    if len(figures.iterations) > 1:
-        parts += [("Iterations", drawn("convergence")), ("", lambda: _iterations(figures))]
     parts.append(report.run_part(tables, _settings(fit), seed))
     outcome, *lines = headlines(fit)
-    subtitle = ". ".join([outcome, *lines] if title else lines) + "."
-    report.write_report(path, title or outcome, subtitle, lambda: _findings(fit), parts)
+    subtitle = f"{outcome}. " * bool(title) + ".\n".join(lines) + "."
+    report.write_report(path, title or outcome, subtitle, lambda: findings(fit), parts)
 
 
-def _findings(fit: Result) -> Iterable[str]:
-    """What a reader must know before trusting any number."""
-    if fit.task.settings.max_iterations == 0:
-        yield "Nothing was estimated: the model is evaluated at the values that were given."
-    elif not fit.converged:
-        yield f"The fit did not converge. {fit.estimate.message}"
-    yield from fit.precision.notes
-    if len(high := fit.shrinkage[lambda share: share.between(HIGH_SHRINKAGE, 99.9)]):
-        names = ", ".join(f"{name} ({share:.0f}%)" for name, share in high.items())
-        yield f"Shrinkage is high for {names}. Figures of these random effects may mislead."
-    if fit.precision.is_routine and HIGH_CONDITION < (number := fit.condition_number()) < np.inf:
-        yield (
-            f"The condition number is {number:.3g}: the data tell some parameters apart poorly, or "
-            "there are too few subjects for these standard errors."
-        )
-
-
-def _estimates(fit: Result) -> Section:
+def _estimates(fit: Result) -> list[Section]:
     table = shown_table(fit, routine_errors(fit), fit.estimate.start)
-    notes = [fit.estimate.message]
-    if table.index.str.startswith("Omega ").any():
-        notes.append("An omega is a variance or covariance, on its effect's scale.")
+    notes = scale_notes(table.index)
     if not fit.precision.is_routine:
         notes.append(
             "Standard errors are shown for a converged fit with up to 60 parameters and "
             "Gaussian-family random effects. Fit.infer gives them for others."
         )
     else:
-        notes.append(f"Standard errors are from the {fit.precision.source('sandwich')} estimator.")
+        notes.append(
+            f"Standard errors (SE) are from the {fit.precision.source('sandwich')} estimator, and "
+            "the RSE is their share of the estimate."
+        )
         if not fit.task.fitted.weights:
             notes.append("The intervals allow for how few subjects inform each parameter.")
     if fit.likelihood.model.from_components and any(
@@ -142,7 +195,40 @@ def _estimates(fit: Result) -> Section:
         notes.append(f"The OFV has a Monte Carlo error of {error:.2g}.")
     if n := fit.task.fitted.weights.mask.sum():
         notes.append(f"The {n:,} network weights are in Fit.estimates, and not listed.")
-    return report.long_table(" ".join(notes), table)
+    shown = report.long_table(fit.estimate.message, table.rename_axis("Parameter"))
+    return [shown, Section("", " ".join(notes))]
+
+
+def _subjects(fit: Result, tables: StudyTables, figures: FitFigures) -> tuple[str, pd.DataFrame]:
+    """How poorly each subject is fitted, and its parameters."""
+    scores, table = pd.Series(np.nan, range(fit.likelihood.n_ids)), fit.individual_parameters
+    if set(tables.kinds) != {"event"}:
+        rows = figures.inspected
+        scores = root_mean_square(tables, rows["ID"], rows["CWRES"].fillna(rows["NPDE"]))
+    name, text = (
+        "RMS residual",
+        (
+            "The measure is the root mean square (RMS) of a subject's CWRES, with the NPDE for "
+            "censored and discrete values. It is near 1 where the model is right."
+        ),
+    )
+    # Naive averaging scores the mean curves, and not the subjects.
+    if scores.isna().all() and not fit.task.settings.method.averages:
+        counts = pd.Series(fit.likelihood.subjects.counts)
+        scores = fit.estimate.by_subject / counts.where(counts > 0)
+        name, text = "−2 log L", "The measure is a subject's −2 log-likelihood per observation."
+    table = table.drop(columns=list(weight_names(fit.likelihood.model) & set(table)))
+    table = table.loc[:, table.nunique() > 1].iloc[:, :MAX_OWN].rename(columns=tables.with_unit)
+    table.insert(0, name, scores.to_numpy(), allow_duplicates=True)
+    if fit.likelihood.model.mixture:
+        table.insert(1, "Class", fit.classes.idxmax(axis=1).to_numpy(), allow_duplicates=True)
+    return text, table
+
+
+def _eta_bar(fit: Result) -> Section:
+    table = fit.eta_bar.dropna().map("{:.2g}".format).set_axis(["Mean", "SE", "p"], axis=1)
+    text = "The subjects' effects should have a mean of 0. A small p says that they do not."
+    return Section("", text, table=table.rename(index=effect_title).rename_axis("Effect"))
 
 
 def _classes(fit: Result) -> Section:
@@ -150,18 +236,27 @@ def _classes(fit: Result) -> Section:
 
 
 def _correlations(fit: Result) -> list[Section]:
-    if not fit.precision.is_routine:
+    if not fit.precision.is_routine:  # The text on the estimates says so.
         return []
     matrix = fit.correlation().dropna(how="all").dropna(axis=1, how="all")
-    if not 1 < len(matrix) <= MAX_CORRELATED:
+    if len(matrix) > MAX_CORRELATED:
+        text = f"The correlations of over {MAX_CORRELATED} estimates are not listed here."
+        return [Section("", f"{text} Their condition number is {fit.condition_number():.3g}.")]
+    if len(matrix) < 2:
         return []
     table = matrix.map("{:.2f}".format)
     table = table.where(np.tri(len(matrix), k=-1, dtype=bool), "").iloc[1:, :-1]
     fold = f"Correlations of the estimates (condition number {fit.condition_number():.3g})"
-    return [Section("", table=with_subjects(table, fit.likelihood.ids), fold=fold)]
+    return [
+        Section(
+            "", table=with_subjects(table, fit.likelihood.ids).rename_axis("Parameter"), fold=fold
+        )
+    ]
 
 
 def _networks(fit: Result) -> list[Section]:
+    if not fit.task.fitted.gaussian:
+        return [Section("", "Networks are drawn only where the random effects are normal.")]
     description = fit.likelihood.model.dynamics.description
     assert description is not None
     calls = calls_of(description)
@@ -172,12 +267,16 @@ def _networks(fit: Result) -> list[Section]:
             forms = (
                 learned.forms.dropna(axis=1, how="all").map("{:.3g}".format, "ignore").fillna("")
             )
-            sections.append(Section("", _TEXTS["networks"] * (not sections), figure=learned.figure))
+            caption = f"Network {name}" + f", output {output + 1}" * (mlp.sizes[-1] > 1)
+            text, forms = _NETWORKS * (not sections), forms.rename_axis("Form")
+            sections.append(Section("", text, figure=learned.figure, caption=caption))
             sections.append(Section("", table=forms, fold="Classical forms, best first"))
     return sections
 
 
 def _forest(fit: Result, seed: int) -> Section:
+    if not has_covariates(fit.likelihood):
+        return Section("", report.NO_COVARIATES)
     method = "sandwich" if fit.precision.is_routine else None
     note = "" if method else " There are no standard errors, and so no intervals."
     return report.forest_section(fit.covariate_effects(method, seed=seed), note)
@@ -187,11 +286,11 @@ def _iterations(figures: FitFigures) -> Section:
     table, n = figures.iterations.dropna(axis=1, how="all"), len(figures.iterations)
     table = table.iloc[np.unique(np.linspace(0, n - 1, MAX_ITERATIONS).round().astype(int)), :40]
     texts = {
-        name: own.map(("{:.3f}" if name == "ofv" else "{:.4g}").format, "ignore").fillna("")
+        name: own.map(("{:.3f}" if name == "OFV" else "{:.4g}").format, "ignore").fillna("")
         for name, own in table.items()
     }
     fold = "The iterations" if len(table) == n else f"{len(table)} of {n:,} iterations"
-    return Section("", table=pd.DataFrame(texts), fold=fold)
+    return Section("", table=pd.DataFrame(texts).rename_axis("Iteration"), fold=fold)
 
 
 def _settings(fit: Result) -> dict[str, Any]:

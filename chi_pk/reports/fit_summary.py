@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from chi_pk.arrays import Array
 from chi_pk.data.subjects import id_text
 from chi_pk.results.parameter_table import parameter_table
 from chi_pk.results.result import Result
+
+HIGH_SHRINKAGE, HIGH_CONDITION = 30, 1000
 
 
 def as_text(fit: Result) -> str:
@@ -43,21 +45,53 @@ def with_subjects(table: pd.DataFrame, ids: Sequence[Any]) -> pd.DataFrame:
     return table.rename(index=shown)
 
 
+def outcome_of(fit: Result) -> str:
+    """Whether it converged, in a word or two."""
+    if fit.task.settings.max_iterations == 0:
+        return "evaluated at the start"
+    return "converged" if fit.converged else "NOT CONVERGED"
+
+
 def headlines(fit: Result) -> list[str]:
     """The method and outcome, the sizes, and the measures of fit."""
-    outcome = "converged" if fit.converged else "NOT CONVERGED"
-    if fit.task.settings.max_iterations == 0:
-        outcome = "evaluated at the start"
     prior = " with a prior" if fit.task.settings.use_prior else ""
     if fit.estimate.restraint:
         prior = " with restrained variances"
     return [
-        f"Fit by {fit.method}{prior}: {outcome}",
+        f"Fit by {fit.method}{prior}: {outcome_of(fit)}",
         f"Subjects {fit.likelihood.n_ids}, observations {fit.n_observations}, "
         f"parameters {fit.n_parameters}",
         f"OFV {fit.ofv:.3f}, log-likelihood {fit.log_likelihood:.3f}, AIC {fit.aic:.2f}, "
         f"BIC {fit.bic:.2f}",
     ]
+
+
+def findings(fit: Result) -> Iterator[str]:
+    """What a reader must know before trusting any number."""
+    if fit.task.settings.max_iterations == 0:
+        yield "Nothing was estimated: the model is evaluated at the values that were given."
+    elif not fit.converged:
+        yield f"The fit did not converge. {fit.estimate.message}"
+    yield from fit.precision.notes
+    if len(high := fit.shrinkage[lambda share: share.between(HIGH_SHRINKAGE, 99.9)]):
+        names = ", ".join(f"{name} ({share:.0f}%)" for name, share in high.items())
+        yield f"Shrinkage is high for {names}. Figures of these random effects may mislead."
+    if fit.precision.is_routine and HIGH_CONDITION < (number := fit.condition_number()) < np.inf:
+        yield (
+            f"The condition number is {number:.3g}: the data tell some parameters apart poorly, or "
+            "there are too few subjects for these standard errors."
+        )
+
+
+def scale_notes(names: Iterable[str]) -> list[str]:
+    """What a reader could get wrong about the parameters with these names."""
+    notes = {
+        "^Omega ": "An Omega is the variance of a random effect, or the covariance of two.",
+        r"(^| )Sigma\b": "A Sigma is a standard deviation of the residual error, not a variance.",
+        "^Log mean ": "A Log mean that names a covariate is its slope on the log scale.",
+    }
+    listed = list(names)
+    return [text for sign, text in notes.items() if any(re.search(sign, name) for name in listed)]
 
 
 def routine_errors(fit: Result) -> pd.DataFrame | None:

@@ -8,10 +8,11 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from chi_pk import plots
-from chi_pk.arrays import Array, whole_number
+from chi_pk.arrays import Array, Indices, whole_number
 from chi_pk.diagnostics.intervals import Sample
 from chi_pk.formats.provenance import SETTINGS
 from chi_pk.likelihood.likelihood import Likelihood
@@ -22,14 +23,16 @@ from chi_pk.posteriors.drawn_subjects import Posterior
 from chi_pk.posteriors.generating import generate, sample_prior
 from chi_pk.reports import report
 from chi_pk.reports.fit_summary import with_subjects
+from chi_pk.reports.subjects import BLOCK, SubjectParts
 from chi_pk.results.covariate_ratios import covariate_ratios, has_covariates
-from chi_pk.results.study_tables import GRID, StudyTables
+from chi_pk.results.study_tables import StudyTables
 from chi_pk.results.subjects import curves_of
 from chi_pk.results.weight_names import weight_names
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.summary import main_names, summary
 
 PREDICTED_DRAWS, PRIOR_DRAWS = 500, 20_000
+FEW_DRAWS = 100  # for the curves of many subjects
 
 
 def posterior_report(
@@ -75,11 +78,24 @@ def posterior_report(
         replicates = generate(thin.subjects(None, all_new=True), None, np.random.default_rng(seed))
         text = (
             "The study is repeated with new subjects under each draw. Where the model is adequate, "
-            "the data's lines stay in the bands, which hold 90% of these replicates."
+            "the observed lines stay in the bands, which hold 90% of these replicates."
         )
         return Section("", text, figure=tables.with_units(plots.predictive_figure(replicates)))
 
+    def misfits() -> tuple[str, pd.DataFrame]:
+        counts = pd.Series(fitted.subjects.counts)
+        scores = -2 * fitted.subjects.values(psi()[:: math.ceil(len(psi()) / FEW_DRAWS)]).mean(
+            axis=0
+        )
+        text = (
+            "The measure is −2 log-likelihood per observation, given the subject's own parameters "
+            "and averaged over the draws."
+        )
+        return text, pd.DataFrame({"−2 log L": scores / counts.where(counts > 0)})
+
     def forest() -> Section:
+        if not has_covariates(fitted):
+            return Section("", report.NO_COVARIATES)
         middle = np.median(posterior.theta, axis=0)
         ends = partial(Sample(thin.theta).ends, level=0.95)
         return report.forest_section(covariate_ratios(fitted, middle, ends))
@@ -96,11 +112,12 @@ def posterior_report(
         *report.given_parts(sections),
         *report.model_parts(model, tables),
         *report.data_parts(tables),
+        *SubjectParts(tables, misfits, partial(_curves, psi, tables)).parts(
+            "Each subject's measurements, with the median and 90% interval of its noise-free curve."
+        ),
+        ("Predictive check", check),
+        ("Covariate effects", forest),
     ]
-    for i, own in enumerate(tables.comparable):
-        parts.append(("" if i else "Subjects", partial(_subjects, psi, tables, own)))
-    parts.append(("Predictive check", check))
-    parts += [("Covariate effects", forest)] if has_covariates(fitted) else []
     parts += posterior_parts(samples, names, prior)
     parts.append(report.run_part(tables, _settings(samples), seed))
     heading = f"Posterior by {samples.attrs.get('sampler', 'sampling')}"
@@ -118,17 +135,17 @@ def _summary(samples: xr.Dataset, names: list[str], n_weights: int, ids: list[An
     return report.long_table(text, with_subjects(formatted_summary(summary(samples[names])), ids))
 
 
-def _subjects(psi: Callable[[], Array], tables: StudyTables, title: str) -> Section:
-    subjects, note = tables.some_subjects(title)
-    likelihood, columns = tables.likelihood, {f"Draw {i}": own for i, own in enumerate(psi())}
-    curves = tables.titled(
-        curves_of(likelihood, likelihood.samples.labels, GRID, subjects, columns)
-    )
-    curves = curves[curves["DVID"] == title]
+def _curves(
+    psi: Callable[[], Array], tables: StudyTables, grid: int, subjects: Indices
+) -> pd.DataFrame:
+    likelihood = tables.likelihood
+    step = math.ceil(len(psi()) / FEW_DRAWS) if likelihood.n_ids > BLOCK else 1
+    columns = {f"Draw {i}": own for i, own in enumerate(psi()[::step])}
+    curves = curves_of(likelihood, likelihood.samples.labels, grid, subjects, columns)
     lower, median, upper = np.quantile(curves[list(columns)], [0.05, 0.5, 0.95], axis=1)
-    curves = curves.drop(columns=list(columns)).assign(LOWER=lower, IPRED=median, UPPER=upper)
-    text = "Each subject's measurements, with the median and 90% interval of its noise-free curve."
-    return Section("", text, figure=tables.subject_figure(title, subjects, curves, note=note))
+    return tables.titled(
+        curves.drop(columns=list(columns)).assign(LOWER=lower, IPRED=median, UPPER=upper)
+    )
 
 
 def _settings(samples: xr.Dataset) -> dict[str, Any]:

@@ -20,13 +20,16 @@ from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model.model import Model
 from chi_pk.model.text.comments import comments_of
 from chi_pk.model.text.prior_calls import prior_text
+from chi_pk.model.text.restating import names_in_text
 from chi_pk.plots import data_figure, diagram_figure, forest_figure
 from chi_pk.plots.page import Part, Section, render_page
 from chi_pk.progress import Progress
+from chi_pk.results.estimates import Estimates
 from chi_pk.results.study_tables import StudyTables
 
 LIBRARIES = ("numpy", "scipy", "pandas", "myokit", "pints", "plotly")
 MAX_OPEN_LINES, MAX_ROWS, MAX_NAMED = 60, 120, 3
+NO_COVARIATES = "No covariate moves a typical value in this model."
 _FOREST = (
     "Each covariate is changed alone, to its 5th and 95th percentile or to its other categories. "
     "The reference subject has the median, or the commonest category, of all. The shade is 0.8 to "
@@ -85,31 +88,61 @@ def given_parts(sections: Iterable[Section]) -> list[Part]:
 
 def model_parts(model: Model, tables: StudyTables) -> list[Part]:
     """The model's text, with its variability, errors and priors; and the diagram."""
-    parts: list[Part] = [("Model", lambda: _text(model))]
-    if (description := model.dynamics.description) is not None and description.states:
+
+    def diagram() -> Section:
+        if (description := model.dynamics.description) is None:
+            return Section("", "The model is Python code, so it has no diagram.")
+        if not description.states:
+            return Section("", "The model has no compartments, so it has no diagram.")
         text = (
             "An arrow carries its rate constant, or its whole rate where that is no multiple of "
             "its source. A dashed line joins a state to a flow that it drives. Shaded states lie "
             "behind an output."
         )
-        parts.append(
-            ("", lambda: Section("", text, figure=diagram_figure(model, tables.dosed_states)))
+        return Section(
+            "", text, figure=diagram_figure(model, tables.dosed_states), caption="Compartments"
         )
-    return parts
+
+    return [("Model", lambda: _text(model, tables)), ("", diagram)]
+
+
+def fitted_model(fit: Estimates) -> Model:
+    """The model as it was given, without priors that the fit left out."""
+    model = fit.likelihood.model
+    return model if fit.task.settings.use_prior else model.changed(priors=())
+
+
+def model_lines(model: Model, tables: StudyTables) -> list[str]:
+    """Its text, and what can be said of the parts that have none."""
+    if model.from_components:
+        comments = dict(comments_of(getattr(model.dynamics, "text", None) or ""))
+        listed = {*tables.likelihood.quantities.source_labels, *model.shared}
+        for label, name in names_in_text(model).items():
+            if label in listed and name != label:
+                comments.setdefault(name, ((), f"# In the tables: {label}"))
+        model = model.changed(comments=comments)
+    return [*str(model).splitlines(), *(f"# {line}" for line in _behind_placeholders(model))]
 
 
 def data_parts(tables: StudyTables) -> list[Part]:
     """A summary of the data, and their figure."""
 
     def summaries() -> list[Section]:
-        sections = [Section("", tables.sentence(), table=tables.output_summary())]
+        sections = [
+            Section("", tables.sentence(), table=tables.output_summary().rename_axis("Output"))
+        ]
         if not tables.covariates.empty:
             text = "Covariates, by each subject's first value."
-            sections.append(Section("", text, table=tables.covariate_summary()))
+            table = tables.covariate_summary().rename(index=tables.with_unit)
+            sections.append(Section("", text, table=table.rename_axis("Covariate")))
         return sections
 
     def figure() -> Section:
-        return Section("", figure=data_figure(tables.observations, x_title=tables.time_title))
+        return Section(
+            "",
+            figure=data_figure(tables.observations, x_title=tables.time_title),
+            caption="Observations",
+        )
 
     return [("Data", summaries), ("", figure)]
 
@@ -128,13 +161,15 @@ def class_section(likelihood: Likelihood, psi: Array, shares: Array) -> Section:
         "likeliest class it is."
     )
     table = pd.DataFrame({name: list(own) for name, own in columns.items()})
-    return Section("", text, table=table.rename(index=lambda i: f"Class {i + 1}"))
+    return Section(
+        "", text, table=table.rename(index=lambda i: f"Class {i + 1}").rename_axis("Class")
+    )
 
 
 def forest_section(effects: pd.DataFrame, note: str = "") -> Section:
     """The forest plot of covariate effects."""
     if effects.empty:
-        return Section("", "No covariate moves a typical value.")
+        return Section("", NO_COVARIATES)
     return Section("", _FOREST + note, figure=forest_figure(effects))
 
 
@@ -167,12 +202,13 @@ def long_table(text: str, table: pd.DataFrame) -> Section:
     return Section("", text, table=table, fold=f"{len(table):,} rows" * (len(table) > MAX_ROWS))
 
 
-def _text(model: Model) -> Section:
-    text = "As it was given, in the language of chi_pk.Model."
-    if model.from_components:
-        text = "The components, as chi_pk.Model would state them. Parameters get identifiers here."
-        model = model.changed(comments=comments_of(getattr(model.dynamics, "text", None) or ""))
-    lines = [*str(model).splitlines(), *(f"# {line}" for line in _behind_placeholders(model))]
+def _text(model: Model, tables: StudyTables) -> Section:
+    text = (
+        "The model as it was given, before any estimation. random(…) declares normal random "
+        "effects by their variances. A line such as y ~ normal(f, s) says that observations "
+        "scatter about f with the standard deviation s."
+    )
+    lines = model_lines(model, tables)
     return Section(
         "", text, "\n".join(lines), fold=f"{len(lines):,} lines" * (len(lines) > MAX_OPEN_LINES)
     )

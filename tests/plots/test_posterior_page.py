@@ -7,7 +7,7 @@ from drawn_posteriors import problem_of, table
 
 import chi_pk as chi
 from chi_pk.plots import marginal_figure, trace_figure
-from chi_pk.plots.page import render_page
+from chi_pk.plots.page import figures_in, render_page
 from chi_pk.plots.posterior_page import formatted_summary, posterior_parts
 
 DIMS = ("chain", "draw")
@@ -102,9 +102,19 @@ def test_a_predictive_check_censors_the_replicates_as_the_data_are():
     data = table(ids=range(20), times=(1.0, 30.0), CENS=[0, 0, 1] * 20)
     data.loc[data["CENS"] == 1, "DV"] = 2.0
     figure = chi.plots.predictive_figure(generated(data))
-    assert list(named(figure, "Data")[0].y) == [5, 2]
-    early, late, *_ = named(figure, "Replicates")[0].y
+    assert list(named(figure, "Observed")[0].y) == [5, 2]
+    early, late, *_ = named(figure, "Simulated")[0].y
     assert (early, late) == (pytest.approx(10 * np.exp(-0.3), abs=0.4), 2)
+
+
+def test_a_predictive_checks_bins_keep_the_sampling_times_apart():
+    planned = np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24, 48])
+    data = table(ids=range(12), times=tuple(planned))
+    data["TIME"] *= 1 + 0.003 * data["ID"]
+    data.loc[data["DV"].notna(), "DV"] = 100 - data["TIME"]
+    figure = chi.plots.predictive_figure(generated(data))
+    _, highest = named(figure, "Observed 5%, 95%")
+    np.testing.assert_allclose(highest.y[-3:], 100 - planned[-3:], atol=0.1)
 
 
 def test_regimens_named_by_numbers_are_categories():
@@ -127,7 +137,8 @@ def test_names_stay_text_and_the_page_loads_nothing():
     page = render_page(name, sections, [name])
     assert name not in page
     assert "<script src" not in page
-    assert page.count('"showSendToCloud": false') == 3
+    assert '"showSendToCloud": false' in page
+    assert len(figures_in(page)) == 3
 
 
 def test_ribbons_never_lose_the_observations_that_are_given():

@@ -1,15 +1,16 @@
 import hashlib
 import html
 import re
-import shutil
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from fitted_problems import BOLUS, LINE, TRUTH, bolus_problem, bolus_study, grid, problem_of
 
 import chi_pk as chi
 from chi_pk.face.fit import Fit
+from chi_pk.reports.subjects import thinned
 
 MARKUP = "</script><img src=x onerror=alert(1)>%{y}"
 ALLOMETRIC = "CLi = CL * (WT / 70)^a\ndot(x) = -CLi * y\ny = x / (V * WT / 70)"
@@ -74,6 +75,39 @@ def test_the_report_holds_what_repeats_the_run_and_keeps_text_as_text(fit, tmp_p
     table = fit.problem.study.table.to_frame().to_csv(index=False, lineterminator="\n")
     assert hashlib.sha256(table.encode()).hexdigest() in page
     assert f"numpy {np.__version__}" in page
+
+
+def test_one_name_serves_all_tables_and_the_models_text_gives_it(covariate_fit, tmp_path):
+    page = written(covariate_fit, tmp_path, vpc=False)
+    assert "tvCL = parameter(lower=0)  # In the tables: CL\n" in page
+    assert "Log mean CL" not in page
+    assert "Log std." not in page
+    assert "No visual predictive check was asked for." in page
+    (omega,) = (t for t in covariate_fit.plot("convergence").data if t.xaxis == "x9")
+    assert omega.y[-1] == pytest.approx(covariate_fit.omega.loc["V", "V"])
+
+
+def test_thinning_keeps_each_curves_peaks_troughs_ends_and_observed_times():
+    times = np.arange(1001.0)
+    saw = pd.DataFrame({"ID": 1, "DVID": "y", "TIME": times, "IPRED": times % 50})
+    curves = pd.concat([saw, saw[:30].assign(ID=2)], ignore_index=True)
+    kept = thinned(curves, pd.DataFrame({"ID": [1], "TIME": [123.0]}), 40)
+    first = kept[kept["ID"] == 1]
+    assert len(first) <= 43
+    assert {0, 123, 1000} <= set(first["TIME"])
+    assert (first["IPRED"] == 49).sum() == 20
+    assert len(kept) - len(first) == 30
+
+
+def test_a_few_late_samples_do_not_crowd_the_bands_of_a_vpc():
+    rows = bolus_study(8)
+    rows.loc[8, "TIME"] = 900
+    fit = bolus_problem(rows).fit("focei", TRUTH, max_iterations=0)
+    assert fit.plot("vpc", n=20).layout.xaxis.type == "log"
+    rows.loc[1, "TIME"] = 0
+    figure = bolus_problem(rows).fit("focei", TRUTH, max_iterations=0).plot("vpc", n=20)
+    assert figure.layout.xaxis.range[1] < 40
+    assert "beyond the ends" in figure.layout.title.text
 
 
 def test_a_loaded_fit_writes_the_same_page(covariate_fit, tmp_path):
@@ -181,7 +215,8 @@ def test_discrete_data_report_whole(error, tmp_path):
     fit = problem.fit("laplace", initial={"slope": 0.3}, max_iterations=0)
     page = written(fit, tmp_path)
     assert not texts(page, "missing")
-    assert ("<h2>Predictions</h2>" in page) == isinstance(error, chi.PoissonErrorModel)
+    assert ("not on the scale of their" in page) != isinstance(error, chi.PoissonErrorModel)
+    assert all(f"<h2>{title}</h2>" in page for title in ("Subjects", "Predictions", "Residuals"))
 
 
 def test_a_networks_weights_are_counted_and_not_listed(tmp_path):
@@ -211,46 +246,3 @@ def test_a_networks_weights_are_counted_and_not_listed(tmp_path):
 def test_bad_input_is_named(fit, call, message):
     with pytest.raises(ValueError, match=message):
         call(fit)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if (program := shutil.which("chromium")) is None:
-        pytest.skip("Chromium is not installed.")
-    flags = ["--disable-background-networking", "--disable-component-update"]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=flags)
-
-
-def opened(browser, path):
-    """The page, once it has drawn every figure without a complaint or a request."""
-    page, complaints = browser.new_context(offline=True).new_page(), []
-    page.set_default_timeout(120_000)
-    page.on("pageerror", lambda error: complaints.append(error))
-    page.on("dialog", lambda dialog: (complaints.append(dialog), dialog.dismiss()))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda sent: sent.url == path.as_uri() or complaints.append(sent.url))
-    page.goto(path.as_uri())
-    page.wait_for_function(
-        """() => [...document.querySelectorAll('.plotly-graph-div')].every(
-            figure => figure.querySelector('.trace path, .shapelayer path'))"""
-    )
-    assert page.locator(".plotly-graph-div").count() >= 9
-    assert page.locator("img, [data-title^=Share]").count() == 0
-    assert complaints == []
-    return page
-
-
-def test_a_fits_report_in_a_browser(browser, fit, tmp_path):
-    fit.report(tmp_path / "report.html", title=MARKUP)
-    page = opened(browser, tmp_path / "report.html")
-    assert page.locator("h1").text_content() == MARKUP
-    page.locator(".annotation", has_text=f"…{MARKUP[-15:]}").first.hover()
-    assert page.locator(".hovertext").text_content() == MARKUP
-
-
-def test_a_posteriors_report_in_a_browser(browser, sampled, tmp_path):
-    problem, posterior = sampled
-    problem.report(posterior, tmp_path / "report.html")
-    assert "Model" in opened(browser, tmp_path / "report.html").locator("h2").all_text_contents()

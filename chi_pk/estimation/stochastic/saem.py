@@ -117,7 +117,7 @@ def _iterate(
                 for block in state.coordinates.placement.blocks:
                     block.put_mean(np.array(xs), state.x)
                 if converged:
-                    message = "The mean score vanishes, within its Monte Carlo error."
+                    message = "The search ended at a minimum, within its Monte Carlo error."
                     return 2 * mean.information.diagonal(), message
                 break
         gain = JITTER / max(noise, JITTER) / np.sqrt(1 + len(trail) / DECAY)

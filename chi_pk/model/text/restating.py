@@ -30,13 +30,19 @@ def restated(model: Specification) -> Specification:
 
     A term stays if it is not Gaussian, or if no formula can define its parameters.
     """
-    if model.from_components:
-        model = model.changed(terms=tuple(own for term in model.terms for own in _blocks(term)))
     return _Restatement(model).result()
+
+
+def names_in_text(model: Specification) -> dict[str, str]:
+    """What the text calls each parameter, by its name in the model or in a fit's tables."""
+    (restatement := _Restatement(model)).result()
+    return restatement.renamed()
 
 
 class _Restatement:
     def __init__(self, model: Specification):
+        if model.from_components:
+            model = model.changed(terms=tuple(own for term in model.terms for own in _blocks(term)))
         self.model, self.names = model, Identifiers(model)
         self.defaults = dict(zip(model.dynamics.parameters, model.dynamics.defaults, strict=True))
         errors = (own for each in model.observations for own in each.error_parameters)
@@ -68,7 +74,7 @@ class _Restatement:
 
         places = {name: k for k, name in enumerate(model.by_name)}
         listed = sorted(self.parameters, key=lambda name: places.get(name, len(places)))
-        new = self.printed | {old: own.name for old, own in self.parameters.items()}
+        new = self.renamed()
         priors = (
             Prior(tuple(new.get(n, n) for n in own.names), own.density) for own in self.priors
         )
@@ -81,6 +87,9 @@ class _Restatement:
             observed={self.names.by_key[key]: tree for key, tree in model.observed.items()},
         )
         return model.changed(dynamics=self._dynamics(model))
+
+    def renamed(self) -> dict[str, str]:
+        return self.printed | {old: own.name for old, own in self.parameters.items()}
 
     def _rekeyed(self, tree: Expression) -> Expression:
         if (own := self.model.dynamics.description) and own.aliases:

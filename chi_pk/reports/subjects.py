@@ -1,0 +1,147 @@
+"""The part of a report in which any subject can be found, and the worst fits are named."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from chi_pk.arrays import Indices
+from chi_pk.data.subjects import id_text
+from chi_pk.plots.page import Part, Section
+from chi_pk.plots.subjects import Gallery
+from chi_pk.results.study_tables import GRID, StudyTables
+
+MAX_SUBJECTS, N_WORST = 5000, 10
+# The curves of all subjects share this many points, which take about 5 MB of a page.
+POINTS, FEWEST_POINTS = 160_000, 40
+BLOCK, SPARSE_GRID = 100, 40  # subjects that are solved at once; times, if there are more
+NOT_ON_SCALE = (
+    "Ordered categories and events are not on the scale of their predictions, so no curve passes "
+    "through them. Judge them against the simulations."
+)
+Solve = Callable[[int, Indices], pd.DataFrame]  # from a grid and subjects to their titled curves
+
+
+class SubjectParts:
+    """A table of the subjects, and their curves of each output.
+
+    :param describe: Gives a sentence, and numbers with a row for each subject. A high value in
+        their first column is a poor fit, and NaN is unknown.
+    :param others: Further fits' curves, by name.
+    :param first: What the subject at the head of the table has.
+    """
+
+    def __init__(
+        self,
+        tables: StudyTables,
+        describe: Callable[[], tuple[str, pd.DataFrame]],
+        solve: Solve,
+        others: Mapping[str, Solve] | None = None,
+        first: str = "worst fit",
+    ):
+        self._tables, self._describe, self._solve = tables, describe, solve
+        self._others, self._first, self._worst = others or {}, first, np.empty(0, np.int64)
+
+    def parts(self, text: str) -> list[Part]:
+        """``text`` says what the curves are."""
+        tables = self._tables
+        parts: list[Part] = [("Subjects", self._ranking)]
+        for i, title in enumerate(tables.comparable):
+            parts.append(("", partial(self._gallery, title, "" if i else text)))
+        if len(tables.comparable) < len(tables.titles):
+            parts.append(("", lambda: Section("", NOT_ON_SCALE)))
+        return parts
+
+    def _ranking(self) -> list[Section]:
+        (text, numbers), likelihood = self._describe(), self._tables.likelihood
+        scores = numbers.iloc[:, 0].to_numpy(float)
+        if np.isfinite(scores).any():
+            self._worst = np.argsort(-scores, kind="stable")
+        table = numbers.dropna(axis=1, how="all").map(_shown, "ignore").fillna("")
+        table.insert(0, "Observations", likelihood.subjects.counts, allow_duplicates=True)
+        table.index = pd.Index(map(id_text, likelihood.ids), name="ID")
+        n, worst = len(table), table.iloc[self._worst]
+        if n <= Gallery.COUNTS[0]:
+            text = f"The subject with the {self._first} comes first. " * bool(len(worst)) + text
+            return [Section("", text, table=worst if len(worst) else table)]
+        fold = f"All {n:,} subjects" if n <= MAX_SUBJECTS else f"{MAX_SUBJECTS:,} of {n:,} subjects"
+        every = Section("", table=table.iloc[self._subjects], fold=fold)
+        if not len(worst):
+            return [every._replace(text=text)]
+        text = f"The {N_WORST} subjects with the {self._first}. {text}"
+        return [Section("", text, table=worst.head(N_WORST)), every]
+
+    def _gallery(self, title: str, text: str) -> Section:
+        tables, ids = self._tables, self._tables.likelihood.ids
+        observed = tables.observations[tables.observations["DVID"] == title]
+        if observed.empty:
+            return Section("", f"No subject has observations of {title}.")
+        (curves, *others), is_thinned = self._curves
+        curves, *others = (
+            own[(own["DVID"] == title) & own["ID"].map(id_text).isin(observed["ID"].map(id_text))]
+            for own in (curves, *others)
+        )
+        overlays = {name: own for name, own in zip(self._others, others, strict=True) if len(own)}
+        gallery = Gallery.of(observed, curves, tables.doses(self._subjects), overlays)
+        places = pd.Index(gallery.labels).get_indexer([id_text(ids[i]) for i in self._worst])
+        gallery = replace(gallery, worst=places[places >= 0].tolist(), first=self._first)
+        first = (gallery.worst or range(len(gallery.labels)))[: Gallery.COUNTS[0]]
+        if len(ids) > MAX_SUBJECTS:
+            text += f" Only the {MAX_SUBJECTS:,} subjects of the table are here."
+        if is_thinned:
+            text += " To keep the page small, long curves are thinned to their peaks and troughs."
+        figure = gallery.figure(first, None, tables.time_title, title)
+        return Section("", text, figure=figure, caption=f"Subjects, {title}", gallery=gallery)
+
+    @cached_property
+    def _subjects(self) -> Indices:
+        """Those on the page, in the order of the data."""
+        ranked = self._worst if len(self._worst) else np.arange(self._tables.likelihood.n_ids)
+        return np.sort(ranked[:MAX_SUBJECTS])
+
+    @cached_property
+    def _curves(self) -> tuple[list[pd.DataFrame], bool]:
+        """Those of each fit, and whether any were thinned."""
+        solvers, n = [self._solve, *self._others.values()], len(self._subjects)
+        most = max(POINTS // (n * len(self._tables.comparable) * len(solvers)), FEWEST_POINTS)
+        tables, is_thinned = [], False
+        for solve in solvers:
+            blocks = []
+            for first in range(0, n, BLOCK):
+                own = solve(
+                    GRID if n <= BLOCK else SPARSE_GRID, self._subjects[first : first + BLOCK]
+                )
+                blocks.append(thinned(own, self._tables.observations, most))
+                is_thinned |= len(blocks[-1]) < len(own)
+            tables.append(pd.concat(blocks))
+        return tables, is_thinned
+
+
+def thinned(curves: pd.DataFrame, observations: pd.DataFrame, most: int) -> pd.DataFrame:
+    """Of a curve with more points, about ``most``: the peak and trough of each stretch.
+
+    Its ends stay, and its values where there are observations.
+    """
+    keys = [name for name in ("ID", "DVID", "PERIOD") if name in curves]
+    groups = curves.groupby(keys, observed=True, sort=False)
+    sizes = curves.groupby(keys[:2], observed=True)["TIME"].transform("size")
+    if sizes.max() <= most:
+        return curves
+    ranks, values = groups.cumcount(), curves.get("IPRED", curves.get("PRED")).fillna(0)
+    stretches = values.groupby([groups.ngroup(), ranks * (most // 2) // sizes])
+    kept = curves.index.isin(stretches.idxmin()) | curves.index.isin(stretches.idxmax())
+    at = (pd.MultiIndex.from_frame(own[["ID", "TIME"]]) for own in (curves, observations))
+    kept |= next(at).isin(next(at))
+    return curves[kept | (ranks == 0) | (groups.cumcount(False) == 0) | (sizes <= most)]
+
+
+def root_mean_square(tables: StudyTables, ids: pd.Series, residuals: pd.Series) -> pd.Series:
+    """Of each subject's residuals, in the order of the data."""
+    squares = (residuals**2).groupby(ids.map(id_text)).mean()
+    return np.sqrt(squares.reindex([id_text(label) for label in tables.likelihood.ids]))
+
+
+def _shown(value: float) -> str:
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else f"{value:.3g}"
