@@ -115,18 +115,18 @@ class Information:
         free, root, theta = self.free, self.root, self.theta
         covariance, is_variance = root @ root.T, self.is_variance[free]
         means, own = np.ix_(~is_variance, ~is_variance), np.flatnonzero(is_variance)
-        slopes, pull = np.zeros((len(free), len(free))), np.zeros(len(free))
+        slopes, d_reml = np.zeros((len(free), len(free))), np.zeros(len(free))
         steps = self._steps(1e-3)
         for k, index in zip(own, free[own], strict=True):
             moved = self._expected_at(theta + steps[index] * (np.arange(len(theta)) == index))
             change = (moved - self._expected)[np.ix_(free, free)] / steps[index] * moved.any()
             slopes[:, k] = -np.sum(covariance @ change * covariance, 1) / covariance.diagonal()
-            pull[k] = -0.5 * np.sum(covariance[means] * change[means])
+            d_reml[k] = -0.5 * np.sum(covariance[means] * change[means])
         slopes[own, own] += 2 / theta[free[own]]  # from an SD to its square
         slopes[own] = np.nan_to_num(slopes[own] / 2, False, 0, 0, 0)
         df, lost = np.full(len(theta), np.inf), np.zeros(len(theta))
         df[free] = 2 / np.square(slopes @ root).sum(1)
-        lost[free] = slopes @ covariance @ pull
+        lost[free] = slopes @ covariance @ d_reml
         spreads = self.likelihood.quantities.spreads
         for index in np.flatnonzero(self._kinds == "correlation"):
             sds = [spreads[dim] for dim in self.likelihood.flat.roles[index].dims]

@@ -94,11 +94,11 @@ class Search:
         """Whether the variances are so large and ill determined that a weak prior moves them."""
         coordinates, x = self.coordinates, point.x
         precisions = 2 * Restraint(self.likelihood, WEAK).precisions
-        pull = coordinates.placement.pull_back_theta(
+        slope = coordinates.placement.pull_back_theta(
             coordinates.to_v(x), precisions * coordinates.to_theta(x)
         )
-        hessian = self.expected_hessian(point) + np.diag(precisions.max() * (pull != 0))
-        return Quadratic(self, point._replace(gradient=pull), hessian).remaining > least
+        hessian = self.expected_hessian(point) + np.diag(precisions.max() * (slope != 0))
+        return Quadratic(self, point._replace(gradient=slope), hessian).remaining > least
 
     def down_cliffs(self, point: Point) -> Iterator[Point]:
         """Lower points where a subject's second mode has become its highest, or crossed a kink."""

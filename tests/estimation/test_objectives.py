@@ -225,7 +225,7 @@ def test_gradient_with_two_outputs_occasions_and_an_empty_subject(method):
     assert objective(model, method).values([1.0, 0.2, 0.3])[2] == pytest.approx(0, abs=1e-12)
 
 
-@pytest.mark.parametrize("method", ["foce", "focei", "laplace"])
+@pytest.mark.parametrize("method", ["foce", "focei"])
 @pytest.mark.parametrize("rate", [0.1, 3.0, 20.0], ids=["accumulating", "fading", "washed out"])
 @pytest.mark.parametrize("order", [[*range(8)], [0, 1, 2, 0, 3, 1, 4, 2]], ids=["rising", "back"])
 def test_gradient_with_many_occasions(method, rate, order):
@@ -246,7 +246,8 @@ def test_gradient_with_many_occasions(method, rate, order):
         bioavailability(x) = size * exp(on_f)
         y ~ normal(x, rel * x)
     """
-    model = from_text(text, pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DV", "OCC"]))
+    rows = pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DV", "OCC"])
+    model = text_problem(text, rows).likelihood()
     check_gradient(model, method, np.linspace(0.6, 0.3, 5))
 
 

@@ -35,8 +35,8 @@ class Expansion(NamedTuple):
         own = 0.5 * (own + own.mT)
         root, _ = root_of(precision_of(factor, own))
         offset = cohort.centre - self.phi
-        pull = times(factor.mT, self.gradient + times(self.hessian.mT, offset))
-        z = -times(root, times(root.mT, pull))
+        slope = times(factor.mT, self.gradient + times(self.hessian.mT, offset))
+        z = -times(root, times(root.mT, slope))
         move = offset[:, random] + times(factor, z)
         distance = np.add.reduce(move * times(self.information, move), 1)
         # Far away, the second derivatives of the predictions are no guide.
@@ -56,8 +56,8 @@ def through_modes(
     random = cohort.dims.random
     adjoint = times(modes.root, times(modes.root.mT, d_z))
     shift = times(modes.hessian, times(cohort.factor, adjoint))
-    pull = modes.scores.gradient[0][:, random]
-    d_factor = fixed.d_factor - outer(shift[:, random], modes.z) - outer(pull, adjoint)
+    slope = modes.scores.gradient[0][:, random]
+    d_factor = fixed.d_factor - outer(shift[:, random], modes.z) - outer(slope, adjoint)
     rest = np.add.reduce(d_z * modes.step, 1) + is_curved * modes.distance
     return Marginal(
         fixed.value + rest, fixed.d_centre - shift, d_factor, fixed.information

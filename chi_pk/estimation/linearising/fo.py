@@ -29,13 +29,15 @@ def marginal(cohort: Cohort) -> Marginal:
     z = times(gain.mT, totals(weight * samples.residual[0] * own).T)
     eta = times(factor, z).T.take(owners, 1)
     residual = samples.residual[0] - np.add.reduce(own * eta)
-    pull = weight * residual
-    value = totals(samples.constant + pull * residual) + np.add.reduce(z * z, 1) + log_determinant
+    weighted = weight * residual
+    value = (
+        totals(samples.constant + weighted * residual) + np.add.reduce(z * z, 1) + log_determinant
+    )
 
     spread = weight * runs.times(gain @ factor.mT, own[None])[0]
-    by_sample = (1 - pull * residual - np.add.reduce(spread * own)) * samples.d_log_variance
-    by_sample -= 2 * pull * samples.d_mean[:, 0]
-    seeds = stencil.weights(2 * (spread - pull * eta)[None])[0]
+    by_sample = (1 - weighted * residual - np.add.reduce(spread * own)) * samples.d_log_variance
+    by_sample -= 2 * weighted * samples.d_mean[:, 0]
+    seeds = stencil.weights(2 * (spread - weighted * eta)[None])[0]
     by_sample += np.einsum("drn,rn->dn", samples.d_mean, seeds)
-    d_factor = 2 * (information @ gain - outer(totals(pull * own).T, z))
+    d_factor = 2 * (information @ gain - outer(totals(weighted * own).T, z))
     return Marginal(value, totals(by_sample).T, d_factor, information)

@@ -35,9 +35,9 @@ class HeldCohort(Cohort):
     def score(self, phi: Array) -> Scores:
         """As for any cohort, but ``f`` holds the residuals, and the input is the mean, by φ."""
         samples = gaussian_samples(self, phi)
-        pull = self.weight * samples.residual
-        terms = -0.5 * (pull * samples.residual + self.constant)
-        parts = np.concatenate([terms[None], pull * samples.d_mean])
+        weighted = self.weight * samples.residual
+        terms = -0.5 * (weighted * samples.residual + self.constant)
+        parts = np.concatenate([terms[None], weighted * samples.d_mean])
         values, gradients = self.subjects.summed(parts, self.subjects.submodels.wrt)
         ones = np.ones(phi.shape)
         return Scores(

@@ -176,9 +176,9 @@ class Objective:
                     guess, move = Guess(bend[:, 0] if z is None else z[own], bend), np.inf
                 modes = find_modes(cohort, guess, is_near=move < SMALL_MOVE**2)
                 marginals.append(marginal := self.method.marginal(cohort, modes))
-                pull = modes.scores.gradient[0][:, self._dims.random]
+                slope = modes.scores.gradient[0][:, self._dims.random]
                 expansions.append(
-                    Expansion(modes.z, modes.phi, pull, modes.hessian, marginal.information)
+                    Expansion(modes.z, modes.phi, slope, modes.hessian, marginal.information)
                 )
         values, d_centre, d_factor, _ = _joined(marginals)
         d_slots = np.concatenate(
