@@ -93,6 +93,14 @@ class Regimen:
         marks: dict[str, Any] = {"repeated": people.repeated, "invents_ids": people.invents_ids}
         return EventTable(Cells("The regimen", columns, rows, from_regimen=True, **marks))
 
+    @property
+    def dose_cells(self) -> list[dict[str, Any]]:
+        """For each call of ``dose``, its times and the cells that it gave, by column.
+
+        :meta private:
+        """
+        return [dict(entry) for entry in self._entries if entry["EVID"] == DOSE]
+
     def _with(self, times: ArrayLike, cells: dict[str, Any]) -> "Regimen":
         return Regimen((*self._entries, {"TIME": np.array(times, dtype=float).ravel(), **cells}))
 

@@ -149,6 +149,8 @@ class Fit(Result):
         vpc: Any = True,
         sections: Iterable[Any] = (),
         seed: int = 0,
+        derived: Mapping[str, str] | None = None,
+        exposure: Any = None,
     ) -> None:
         """Write one HTML page, which needs no network, with the estimates and all figures.
 
@@ -156,10 +158,13 @@ class Fit(Result):
         :param vpc: ``False`` for none, or a result of ``vpc`` in place of the default one.
         :param sections: Your own ``plots.Section`` objects, which follow the estimates.
         :param seed: For the page's own simulations.
+        :param derived: Formulas as in ``derive``, for a table. ``units`` may name them.
+        :param exposure: For a forest plot of exposure: a ``Regimen``, or keywords of
+            ``covariate_effects`` with one.
         """
         from chi_pk.reports.fit_report import fit_report
 
-        fit_report(self.with_units(units), path, title, units, vpc, sections, seed)
+        fit_report(self, path, title, units, vpc, sections, seed, derived, exposure)
 
     def save(self, path: str | os.PathLike[str], *, keep: str | Iterable[str] | bool = ()) -> None:
         """Write the fit, with its model and data, to a netCDF file that ``chi_pk.load`` reads.

@@ -393,11 +393,14 @@ class ProblemModellingController(ProblemDefinition):
         units: Mapping[str, str] | None = None,
         sections: Sequence[Any] = (),
         seed: int = 0,
+        derived: Mapping[str, str] | None = None,
+        exposure: Any = None,
     ) -> None:
         """Write one HTML page about a posterior. The options are those of ``Fit.report``."""
         from chi_pk.reports.posterior_report import posterior_report
 
-        posterior_report(self.likelihood(), posterior, path, title, units, sections, seed)
+        options = title, units, sections, seed, derived, exposure
+        posterior_report(self.likelihood(), posterior, path, *options)
 
     def _tables(self, posterior: "xr.Dataset", with_data: bool = True) -> "PosteriorTables":
         from chi_pk.posteriors.drawn_subjects import Posterior

@@ -64,15 +64,19 @@ def eta_covariate_figure(etas: pd.DataFrame, covariates: pd.DataFrame) -> Figure
     return grid(titles, panels, len(names) if 2 < len(names) <= 5 else 4, "", "", note, 210, axes)
 
 
-def forest_figure(effects: pd.DataFrame) -> Figure:
-    """The rows of ``Fit.covariate_effects()``, as ratios with intervals. 0.8 to 1.25 is shaded."""
+def forest_figure(effects: pd.DataFrame, units: Mapping[str, str] | None = None) -> Figure:
+    """The rows of ``Fit.covariate_effects()``, as ratios with intervals. 0.8 to 1.25 is shaded.
+
+    ``units`` are those of the covariates, by name.
+    """
     columns = ["parameter", "covariate", "value", "reference", "ratio", "lower", "upper"]
     table = checked(effects, *columns)
     ratio, lower, upper = table[columns[-3:]].to_numpy(float).T
     labels, texts, y = [], [], np.arange(len(table))
     for row in table.itertuples():
         value, usual = (x if isinstance(x, str) else f"{x:.4g}" for x in (row.value, row.reference))
-        change = f"{row.covariate} {value} against {usual}"
+        unit = (units or {}).get(row.covariate, "")
+        change = f"{row.covariate} {value} against {usual} {unit}".strip()
         labels.append(f"<b>{escape(row.parameter)}</b>, {escape(change)}")
         is_uncertain = row.upper - row.lower > 1e-9 * abs(row.ratio)
         interval = f" ({row.lower:.3g} to {row.upper:.3g})" if is_uncertain else ""

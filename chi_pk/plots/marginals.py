@@ -20,9 +20,12 @@ PRIOR_REACH = 2  # A prior is shown up to this many widths of the posterior beyo
 
 
 def marginal_figure(
-    posterior: xr.Dataset, parameters: Parameters = None, prior: xr.Dataset | None = None
+    posterior: xr.Dataset,
+    parameters: Parameters = None,
+    prior: xr.Dataset | None = None,
+    level: float = 0.9,
 ) -> Figure:
-    """A histogram of each parameter's draws, in which the 90% interval is darker.
+    """A histogram of each parameter's draws, darker in the central interval of this ``level``.
 
     ``parameters`` are names such as ``"Sigma"`` or ``"CL[7]"``, by default the population's.
     Draws from ``problem.sample_prior`` add the ``prior``, as far as it is near the posterior.
@@ -30,7 +33,9 @@ def marginal_figure(
     labels, draws, note = chosen_draws(posterior, parameters)
     panels = []
     for label, values in zip(labels, draws, strict=True):
-        first, lower, upper, last = np.quantile(values, [0.001, 0.05, 0.95, 0.999])
+        first, lower, upper, last = np.quantile(
+            values, [0.001, (1 - level) / 2, (1 + level) / 2, 0.999]
+        )
         counts, edges = np.histogram(values, 40, (first, last))
         centres = (edges[:-1] + edges[1:]) / 2
         shades = np.where((lower < centres) & (centres < upper), BLUE, translucent(BLUE, 0.35))

@@ -102,4 +102,5 @@ def _captions(heading: str, sections: Sequence[Section]) -> dict[int, _Caption]:
 
 def _holds_numbers(table: pd.DataFrame) -> bool:
     """Such a table is aligned to the right."""
-    return not table.astype(str).map(lambda cell: sum(map(str.isalpha, cell)) > 7).any(axis=None)
+    cells = map(str, table.to_numpy().ravel())
+    return not any(len(cell) > 22 and sum(map(str.isalpha, cell)) > 7 for cell in cells)

@@ -1,12 +1,12 @@
 """The sections of a page about a posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from chi_pk.plots.chains import pair_figure, rank_figure, sampler_figure, trace_figure
+from chi_pk.plots.chains import USUAL_PAIRS, pair_figure, rank_figure, sampler_figure, trace_figure
 from chi_pk.plots.marginals import individual_figure, marginal_figure
 from chi_pk.plots.page import Part, Section
 from chi_pk.plots.style import Figure
@@ -27,36 +27,60 @@ def formatted_summary(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def posterior_parts(
-    posterior: xr.Dataset, names: list[str], prior: Callable[[], xr.Dataset | None]
+    shown: xr.Dataset,
+    posterior: xr.Dataset,
+    prior: Callable[[], xr.Dataset | None],
+    derived: Sequence[str] = (),
 ) -> list[Part]:
-    """The figures of the parameters with these names, and of the sampler."""
-    shown = posterior[names]
+    """The figures of the ``shown`` draws, of which some are ``derived``, and of the sampler."""
     parts: list[Part] = []
+    names = [str(name) for name in shown.data_vars if name not in derived]
 
-    def add(title: str, text: str, figure: Callable[[], Figure]) -> None:
-        parts.append((title, lambda: Section("", text, figure=figure())))
+    def add(title: str, text: str, figure: Callable[[], Figure], caption: str = "") -> None:
+        parts.append((title, lambda: Section("", text, figure=figure(), caption=caption)))
 
-    text = "The posterior density of each parameter. The darker bars are its 90% interval."
-    add("Marginals", text, lambda: marginal_figure(shown, prior=prior()))
+    def omit(title: str, reason: str) -> None:
+        parts.append((title, lambda: Section("", reason)))
+
+    text = "The posterior density of each parameter. The darker bars are its 95% interval."
+    add(
+        "Marginals",
+        text,
+        lambda: marginal_figure(shown[[*derived, *names]], prior=prior(), level=0.95),
+    )
     if any("individual" in variable.dims for variable in posterior.values()):
         text = "Each subject's own parameters or random effects, in rising order."
         add("Individuals", text, lambda: individual_figure(posterior))
+    else:
+        omit("Individuals", "No parameter has draws for each subject.")
     if len(names) > 1:
         text = (
             "A narrow ridge means that the data inform only a combination of two parameters. "
             "Divergences that cluster mark a region which the sampler cannot follow."
         )
-        add("Pairs", text, lambda: pair_figure(shown))
-    if "pareto_k" in posterior.attrs:  # An approximation's draws are in no order.
+        add("Pairs", text, lambda: pair_figure(shown[names]))
+    else:
+        omit("Pairs", "There is only one parameter.")
+    if derived:
+        text, some = (
+            "How these move with each other, and with the first parameters.",
+            [*derived, *names],
+        )
+        some = some[: max(len(derived) + 1, USUAL_PAIRS - 2)]
+        add("", text, lambda: pair_figure(shown[some]), "Pairs with derived quantities")
+    if "pareto_k" in posterior.attrs:
+        omit("Traces", "An approximation's draws are in no order, so they have no traces or ranks.")
         return parts
     text = "Chains that have converged overlap, and neither drift nor stick."
-    add("Traces", text, lambda: trace_figure(shown))
+    add("Traces", text, lambda: trace_figure(shown[names]))
     text = "Where each chain's draws rank among all draws. Chains that agree stay near the band."
-    add("Ranks", text, lambda: rank_figure(shown))
+    add("Ranks", text, lambda: rank_figure(shown[names]))
     if {"energy", "sampler energy"} & set(posterior.coords):
         text = (
             "Trees at their limit make sampling slow. If the changes in energy are much narrower "
             "than the energy, with an E-BFMI below 0.3, the tails are explored poorly."
         )
         add("Sampler", text, lambda: sampler_figure(posterior))
+    else:
+        omit("Sampler", "Only NUTS records the tree depths and energies that would stand here.")
     return parts

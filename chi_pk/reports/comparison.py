@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from chi_pk.arrays import Indices, whole_number
 from chi_pk.data.subjects import id_text
 from chi_pk.diagnostics.comparison import compare
+from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.plots.effects import estimates_figure
 from chi_pk.plots.page import Part, Section
 from chi_pk.reports import report
@@ -73,11 +75,11 @@ def compare_report(
         heading, make = report.run_part(own, {"Fit": name}, seed)
         parts.append((heading * (name == first), make))
 
-    def warnings() -> Iterable[str]:
+    def notes() -> Iterable[str]:
         return (f"{name}: {text}" for name, fit in named.items() for text in findings(fit))
 
     subtitle = f"{len(named)} fits. Each change is from the reference, {first}."
-    report.write_report(path, title or "Fits side by side", subtitle, warnings, parts)
+    report.write_report(path, title or "Fits side by side", subtitle, notes, parts)
 
 
 def _with_units(fits: dict[str, Result], units: Mapping[str, str]) -> dict[str, Result]:
@@ -242,7 +244,8 @@ class _Comparison:
         rivals = []
         for name, fit in list(self._fits.items())[1:]:
             try:
-                compare({self._first: self._reference, name: fit})  # It warns of mixed methods.
+                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                    compare({self._first: self._reference, name: fit})  # It warns of mixed methods.
             except ValueError:
                 continue
             # A density of values is no probability of counts.

@@ -128,7 +128,7 @@ class FitFigures:
         effects = self._fit.covariate_effects(method, **{"seed": self._seed, **choices})
         if effects.empty:
             raise ValueError("No covariate moves a typical value in this model.")
-        return plots.forest_figure(effects)
+        return plots.forest_figure(effects, self._tables.units)
 
     def convergence(self) -> Figure:
         if len(self.iterations) < 2:

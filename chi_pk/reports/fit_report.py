@@ -23,15 +23,14 @@ from chi_pk.reports.fit_summary import (
     shown_table,
     with_subjects,
 )
-from chi_pk.reports.subjects import NOT_ON_SCALE, SubjectParts, root_mean_square
+from chi_pk.reports.forests import forest_parts
+from chi_pk.reports.subjects import SubjectParts, misfits
 from chi_pk.results.covariate_ratios import has_covariates
 from chi_pk.results.result import Result
 from chi_pk.results.study_tables import StudyTables
-from chi_pk.results.weight_names import weight_names
 from chi_pk.symbolic.network_calls import calls_of
 
 MAX_ITERATIONS, MAX_CORRELATED = 60, 20  # rows of their tables
-MAX_OWN = 12  # parameters in the table of subjects
 MAX_OUTPUTS = 6  # of a network, that get a figure
 _FIGURES = {  # Each kind's caption, and how to read it.
     "predictions": (
@@ -70,6 +69,7 @@ _FIGURES = {  # Each kind's caption, and how to read it.
     ),
     "convergence": ("Iterations", "Each value should have come to rest by the last iteration."),
 }
+_OFF_SCALE = "These observations are not on the scale of their predictions. See the VPC."
 _NETWORKS = (
     "Each network along its first input, over the range that the data cover, with a Laplace "
     "approximation of its uncertainty."
@@ -84,10 +84,13 @@ def fit_report(
     vpc: Any,
     sections: Iterable[Section],
     seed: int,
+    derived: Mapping[str, str] | None = None,
+    exposure: Any = None,
 ) -> None:
     """The work of ``Fit.report``."""
     if not isinstance(vpc, bool) and not hasattr(vpc, "table"):
         raise ValueError("vpc must be True, False or a result of Fit.vpc.")
+    units, own_units = report.split_units(units, derived)
     fit = fit.with_units(units)
     likelihood, tables, model = (
         fit.likelihood,
@@ -146,10 +149,16 @@ def fit_report(
             return [Section("", "This fit has no iterations to show.")]
         return [drawn("convergence"), _iterations(figures)]
 
-    subjects = SubjectParts(tables, partial(_subjects, fit, tables, figures), curves)
+    def described() -> tuple[str, pd.DataFrame]:
+        # Naive averaging scores the mean curves, and not the subjects.
+        scores = np.nan if fit.task.settings.method.averages else fit.estimate.by_subject
+        return misfits(tables, fit.individuals, lambda: figures.inspected, scores)
+
+    subjects = SubjectParts(tables, described, curves)
     parts: list[Part] = [
         ("Estimates", lambda: _estimates(fit)),
         ("", lambda: _correlations(fit)),
+        *_derived(fit, derived, own_units),
         *([("Classes", lambda: _classes(fit))] if model.mixture else []),
         *report.given_parts(sections),
         *report.model_parts(model, tables),
@@ -158,11 +167,11 @@ def fit_report(
             "The individual curve has the subject's own parameters, the population's has no "
             "random effects, and an initial one has the values that the fit started from."
         ),
-        ("Predictions", lambda: drawn("predictions", NOT_ON_SCALE * (not tables.comparable))),
+        ("Predictions", lambda: drawn("predictions", _OFF_SCALE * (not tables.comparable))),
         ("Residuals", residuals),
         ("VPC", check),
         ("Random effects", effects),
-        ("Covariate effects", lambda: _forest(fit, seed)),
+        *forest_parts(partial(fit.covariate_effects, method=_method(fit)), exposure, tables),
         *([("Networks", lambda: _networks(fit))] if fit.task.fitted.weights.networks else []),
         ("Iterations", iterations),
     ]
@@ -177,8 +186,8 @@ def _estimates(fit: Result) -> list[Section]:
     notes = scale_notes(table.index)
     if not fit.precision.is_routine:
         notes.append(
-            "Standard errors are shown for a converged fit with up to 60 parameters and "
-            "Gaussian-family random effects. Fit.infer gives them for others."
+            "There are no standard errors or correlations here: they are shown for a converged fit "
+            "with up to 60 parameters and normal random effects."
         )
     else:
         notes.append(
@@ -199,30 +208,19 @@ def _estimates(fit: Result) -> list[Section]:
     return [shown, Section("", " ".join(notes))]
 
 
-def _subjects(fit: Result, tables: StudyTables, figures: FitFigures) -> tuple[str, pd.DataFrame]:
-    """How poorly each subject is fitted, and its parameters."""
-    scores, table = pd.Series(np.nan, range(fit.likelihood.n_ids)), fit.individual_parameters
-    if set(tables.kinds) != {"event"}:
-        rows = figures.inspected
-        scores = root_mean_square(tables, rows["ID"], rows["CWRES"].fillna(rows["NPDE"]))
-    name, text = (
-        "RMS residual",
-        (
-            "The measure is the root mean square (RMS) of a subject's CWRES, with the NPDE for "
-            "censored and discrete values. It is near 1 where the model is right."
-        ),
-    )
-    # Naive averaging scores the mean curves, and not the subjects.
-    if scores.isna().all() and not fit.task.settings.method.averages:
-        counts = pd.Series(fit.likelihood.subjects.counts)
-        scores = fit.estimate.by_subject / counts.where(counts > 0)
-        name, text = "−2 log L", "The measure is a subject's −2 log-likelihood per observation."
-    table = table.drop(columns=list(weight_names(fit.likelihood.model) & set(table)))
-    table = table.loc[:, table.nunique() > 1].iloc[:, :MAX_OWN].rename(columns=tables.with_unit)
-    table.insert(0, name, scores.to_numpy(), allow_duplicates=True)
-    if fit.likelihood.model.mixture:
-        table.insert(1, "Class", fit.classes.idxmax(axis=1).to_numpy(), allow_duplicates=True)
-    return text, table
+def _derived(
+    fit: Result, formulas: Mapping[str, str] | None, units: Mapping[str, str]
+) -> list[Part]:
+    if not formulas:
+        return []
+    table = report.derived_cells(fit.derive(formulas, _method(fit)), formulas, units)
+    text = "Formulas in the estimates." + " Their errors are by the delta method." * ("SE" in table)
+    return [("Derived quantities", lambda: Section("", text, table=table))]
+
+
+def _method(fit: Result) -> str | None:
+    """That of the uncertainty which is shown unasked."""
+    return "sandwich" if fit.precision.is_routine else None
 
 
 def _eta_bar(fit: Result) -> Section:
@@ -272,14 +270,6 @@ def _networks(fit: Result) -> list[Section]:
             sections.append(Section("", text, figure=learned.figure, caption=caption))
             sections.append(Section("", table=forms, fold="Classical forms, best first"))
     return sections
-
-
-def _forest(fit: Result, seed: int) -> Section:
-    if not has_covariates(fit.likelihood):
-        return Section("", report.NO_COVARIATES)
-    method = "sandwich" if fit.precision.is_routine else None
-    note = "" if method else " There are no standard errors, and so no intervals."
-    return report.forest_section(fit.covariate_effects(method, seed=seed), note)
 
 
 def _iterations(figures: FitFigures) -> Section:

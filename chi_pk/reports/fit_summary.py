@@ -10,7 +10,7 @@ import pandas as pd
 
 from chi_pk.arrays import Array
 from chi_pk.data.subjects import id_text
-from chi_pk.results.parameter_table import parameter_table
+from chi_pk.results.parameter_table import ERRORS, VARIABILITY, parameter_table
 from chi_pk.results.result import Result
 
 HIGH_SHRINKAGE, HIGH_CONDITION = 30, 1000
@@ -103,19 +103,26 @@ def shown_table(
     fit: Result, errors: pd.DataFrame | None, start: Array | None = None
 ) -> pd.DataFrame:
     """``parameter_table`` as text, with a row for each network and without empty columns."""
-    rows = {name: _cells(row) for name, row in parameter_table(fit, errors).iterrows()}
+    table = as_cells(parameter_table(fit, errors))
     for own in fit.likelihood.weights.networks:
         n, n_fixed = own.mlp.n_weights, np.sum(own.places < 0)
-        rows[own.name] = row = {"Estimate": f"{n:,} weights"}
+        table.loc[own.name, "Estimate"] = f"{n:,} weights"
         if n_fixed:
-            row["SE"] = "fixed" if n_fixed == n else f"{n_fixed:,} fixed"
-    columns = ["Estimate", "Unit", "SE", "RSE %", "95% interval", "Variability", "Shrinkage %"]
-    table = pd.DataFrame(list(rows.values()), list(rows), columns)
+            table.loc[own.name, "SE"] = "fixed" if n_fixed == n else f"{n_fixed:,} fixed"
     if start is not None:
         quantities = fit.likelihood.quantities
         values = dict(zip(quantities.labels, quantities.of(start), strict=True))
-        table.insert(0, "Initial", [f"{values[n]:.4g}" if n in values else "" for n in rows])
+        table.insert(0, "Initial", [f"{values[n]:.4g}" if n in values else "" for n in table.index])
     return with_subjects(table.dropna(axis=1, how="all").fillna(""), fit.likelihood.ids)
+
+
+def as_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """A table such as that of ``parameter_table`` or ``derive``, as text. An empty cell is NaN."""
+    rows = table.reindex(columns=["estimate", "unit", *ERRORS, *VARIABILITY, "fixed"])
+    rows = rows.astype({"unit": object, "fixed": object}).fillna({"unit": "", "fixed": False})
+    columns = ["Estimate", "Unit", "SE", "RSE %", "95% interval", "Variability", "Shrinkage %"]
+    cells = [_cells(row) for _, row in rows.iterrows()]
+    return pd.DataFrame(cells, list(table.index), columns, dtype=object)
 
 
 def _cells(row: pd.Series) -> dict[str, Any]:

@@ -13,7 +13,6 @@ import xarray as xr
 
 from chi_pk import plots
 from chi_pk.arrays import Array, Indices, whole_number
-from chi_pk.diagnostics.intervals import Sample
 from chi_pk.formats.provenance import SETTINGS
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.plots.page import Part, Section
@@ -21,17 +20,23 @@ from chi_pk.plots.posterior_page import formatted_summary, posterior_parts
 from chi_pk.posteriors.declared import as_declared
 from chi_pk.posteriors.drawn_subjects import Posterior
 from chi_pk.posteriors.generating import generate, sample_prior
+from chi_pk.posteriors.tables import PosteriorTables
 from chi_pk.reports import report
-from chi_pk.reports.fit_summary import with_subjects
-from chi_pk.reports.subjects import BLOCK, SubjectParts
-from chi_pk.results.covariate_ratios import covariate_ratios, has_covariates
+from chi_pk.reports.fit_summary import as_cells, scale_notes, with_subjects
+from chi_pk.reports.forests import forest_parts
+from chi_pk.reports.subjects import BLOCK, SubjectParts, misfits
+from chi_pk.results.covariate_ratios import has_covariates
+from chi_pk.results.derived import derive
 from chi_pk.results.study_tables import StudyTables
 from chi_pk.results.subjects import curves_of
-from chi_pk.results.weight_names import weight_names
-from chi_pk.sampling.convergence import judge
+from chi_pk.results.tables import Observed
+from chi_pk.results.units import with_units
+from chi_pk.sampling.convergence import MAX_RHAT, MIN_ESS, Verdict, judge
 from chi_pk.sampling.summary import main_names, summary
 
 PREDICTED_DRAWS, PRIOR_DRAWS = 500, 20_000
+LEVEL = 0.95
+_HEADINGS = {"Estimate": "Median", "SE": "SD"}
 FEW_DRAWS = 100  # for the curves of many subjects
 
 
@@ -43,16 +48,24 @@ def posterior_report(
     units: Mapping[str, str] | None,
     sections: Iterable[Section],
     seed: int,
+    derived: Mapping[str, str] | None = None,
+    exposure: Any = None,
 ) -> None:
     """The work of ``problem.report``."""
     if not isinstance(samples, xr.Dataset):
         raise ValueError("Give the xarray.Dataset that problem.sample returns, and then a path.")
+    units, own_units = report.split_units(units, derived)
+    if units:
+        likelihood = Likelihood(with_units(likelihood.model, units), likelihood.study)
     posterior = Posterior(likelihood, samples, with_data=True)
     samples, seed = as_declared(posterior.draws.samples, likelihood), whole_number(seed, "seed", 0)
-    fitted, model = posterior.fitted, likelihood.model
-    tables, hidden = StudyTables(fitted, units), weight_names(model)
-    names = [name for name in fitted.quantities.public if name not in hidden]
-    n_weights, names = len(fitted.names) - len(names), names or main_names(samples)
+    fitted, model, numbers = posterior.fitted, likelihood.model, PosteriorTables(posterior)
+    tables, named = StudyTables(fitted), _renamed(samples, fitted)
+    shown, verdict = numbers.draws(derived), judge(named)
+    if is_fixed := not shown.data_vars:  # Only the subjects, or networks' weights, were sampled.
+        shown = samples[main_names(samples)]
+    titles = {str(name): tables.with_unit(str(name)) for name in shown.data_vars}
+    titles |= {name: f"{name} ({unit})" for name, unit in own_units.items()}
     step = math.ceil(len(posterior.theta) / PREDICTED_DRAWS)
     thin = Posterior(likelihood, samples.isel(draw=slice(None, None, step)))
 
@@ -62,15 +75,40 @@ def posterior_report(
 
     def prior() -> xr.Dataset | None:
         # A network's weights would make these draws huge, and are not shown.
-        is_cheap = model.priors and len(fitted.names) <= report.MAX_ROWS
+        if is_fixed or not model.priors or len(fitted.names) > report.MAX_ROWS:
+            return None
         try:
-            return (
-                sample_prior(likelihood, PRIOR_DRAWS, np.random.default_rng(seed))
-                if is_cheap
-                else None
-            )
+            drawn = sample_prior(likelihood, PRIOR_DRAWS, np.random.default_rng(seed))
         except NotImplementedError:  # A user's own prior need not sample.
             return None
+        drawn = PosteriorTables(Posterior(likelihood, drawn, with_data=False)).draws(derived)
+        return drawn.rename(titles).drop_vars(
+            titles[str(n)] for n, own in drawn.items() if not np.isfinite(own).all()
+        )
+
+    def estimates() -> list[Section]:
+        if is_fixed:
+            table = formatted_summary(summary(shown)).rename_axis("Parameter")
+            return [report.long_table("q5 to q95 is the 90% credible interval.", table)]
+        # Convergence is judged on the sampler's own scales.
+        judged = shown.assign(
+            {name: named[name] for name in shown if name in named and name not in (derived or ())}
+        )
+        return _estimates(numbers.parameter_table(LEVEL), summary(judged), fitted)
+
+    def quantities() -> list[Part]:
+        if not derived:
+            return []
+        cells = report.derived_cells(
+            derive(numbers.uncertainty, derived, LEVEL), derived, own_units
+        )
+        table = cells.drop(columns="RSE %", errors="ignore").rename(columns=_HEADINGS)
+        return [
+            (
+                "Derived quantities",
+                lambda: Section("", "Each formula is worked out for every draw.", table=table),
+            )
+        ]
 
     def check() -> Section:
         if obstacle := fitted.trial.obstacle:
@@ -82,23 +120,13 @@ def posterior_report(
         )
         return Section("", text, figure=tables.with_units(plots.predictive_figure(replicates)))
 
-    def misfits() -> tuple[str, pd.DataFrame]:
-        counts = pd.Series(fitted.subjects.counts)
-        scores = -2 * fitted.subjects.values(psi()[:: math.ceil(len(psi()) / FEW_DRAWS)]).mean(
-            axis=0
+    def described() -> tuple[str, pd.DataFrame]:
+        own = numbers.individuals
+        residuals = partial(
+            Observed(own).residuals, PREDICTED_DRAWS, np.random.default_rng(seed), ()
         )
-        text = (
-            "The measure is −2 log-likelihood per observation, given the subject's own parameters "
-            "and averaged over the draws."
-        )
-        return text, pd.DataFrame({"−2 log L": scores / counts.where(counts > 0)})
-
-    def forest() -> Section:
-        if not has_covariates(fitted):
-            return Section("", report.NO_COVARIATES)
-        middle = np.median(posterior.theta, axis=0)
-        ends = partial(Sample(thin.theta).ends, level=0.95)
-        return report.forest_section(covariate_ratios(fitted, middle, ends))
+        text, table = misfits(tables, own, residuals, -2 * fitted.subjects.values(own.psi[None])[0])
+        return f"{text} All values are at the posterior medians.", table
 
     def classes() -> Section:
         assert model.mixture is not None
@@ -107,32 +135,82 @@ def posterior_report(
         return report.class_section(fitted, psi(), shares)
 
     parts: list[Part] = [
-        ("Summary", lambda: _summary(samples, names, n_weights, fitted.ids)),
+        ("Estimates", estimates),
+        *quantities(),
         *([("Classes", classes)] if model.mixture else []),
         *report.given_parts(sections),
         *report.model_parts(model, tables),
         *report.data_parts(tables),
-        *SubjectParts(tables, misfits, partial(_curves, psi, tables)).parts(
+        *SubjectParts(tables, described, partial(_curves, psi, tables)).parts(
             "Each subject's measurements, with the median and 90% interval of its noise-free curve."
         ),
         ("Predictive check", check),
-        ("Covariate effects", forest),
+        *forest_parts(numbers.covariate_effects, exposure, tables),
     ]
-    parts += posterior_parts(samples, names, prior)
-    parts.append(report.run_part(tables, _settings(samples), seed))
-    heading = f"Posterior by {samples.attrs.get('sampler', 'sampling')}"
-    size = f"{samples.sizes['chain']} chains of {samples.sizes['draw']:,} draws."
-    subtitle = f"{heading}: {size}" if title else size
-    report.write_report(path, title or heading, subtitle, lambda: judge(samples).findings, parts)
-
-
-def _summary(samples: xr.Dataset, names: list[str], n_weights: int, ids: list[Any]) -> Section:
-    text = (
-        "q5 to q95 is the 90% credible interval. Do not rely on the draws unless rhat is below "
-        "1.01 and both effective sample sizes (ess) are above 400."
+    parts += posterior_parts(
+        shown.rename(titles), samples, prior, [titles[str(name)] for name in derived or ()]
     )
-    text += f" The {n_weights:,} network weights are not listed." * bool(n_weights)
-    return report.long_table(text, with_subjects(formatted_summary(summary(samples[names])), ids))
+    parts.append(report.run_part(tables, _settings(samples), seed))
+    outcome, statement = _outcome(samples, verdict)
+    heading = f"Posterior by {samples.attrs.get('sampler', 'sampling')}: {outcome}"
+    subtitle = f"{heading}.\n" * bool(title) + statement
+    report.write_report(path, title or heading, subtitle, lambda: verdict.findings, parts)
+
+
+def _renamed(samples: xr.Dataset, fitted: Likelihood) -> xr.Dataset:
+    """The sampler's variables, under the names of the quantities that rise with them."""
+    quantities = fitted.quantities
+    names = {
+        old: new
+        for old, new, role in zip(
+            quantities.public, quantities.labels, quantities.roles, strict=False
+        )
+        if old in samples.data_vars and old != new and role.kind != "correlation"
+    }
+    clashes = {new: f"individual {new}" for new in names.values() if new in samples.data_vars}
+    return samples.rename(clashes | names)
+
+
+def _outcome(samples: xr.Dataset, verdict: Verdict) -> tuple[str, str]:
+    """Whether the draws can be trusted: in a word, and in full."""
+    n_chains, n_draws = samples.sizes["chain"], samples.sizes["draw"]
+    if "pareto_k" in samples.attrs:
+        size = f"These {n_chains * n_draws:,} draws are from an approximation, and from no chains."
+        if verdict.converged:
+            return (
+                "a close approximation",
+                f"{size} Importance sampling finds it near the posterior.",
+            )
+        return "A POOR APPROXIMATION", f"{size} It failed its check: do not rely on this page."
+    size = f"{n_chains} chain{'s' * (n_chains > 1)} of {n_draws:,} draws"
+    if not verdict.converged:
+        return "NOT CONVERGED", f"The {size} did not converge. Do not rely on this page's numbers."
+    return "converged", (
+        f"The {size} converged: each sampled parameter of the population has an R-hat of at most "
+        f"{MAX_RHAT}, and at least {MIN_ESS} effective draws."
+    )
+
+
+def _estimates(numbers: pd.DataFrame, checks: pd.DataFrame, fitted: Likelihood) -> list[Section]:
+    table = as_cells(numbers).drop(columns="RSE %").rename(columns=_HEADINGS)
+    for name, heading, digits in [
+        ("rhat", "R-hat", 3),
+        ("ess_bulk", "Bulk ESS", 0),
+        ("ess_tail", "Tail ESS", 0),
+    ]:
+        table[heading] = checks[name].map(f"{{:.{digits}f}}".format, "ignore")
+    table = with_subjects(table.dropna(axis=1, how="all").fillna(""), fitted.ids)
+    notes = ["The median, standard deviation (SD) and central credible interval are the draws'."]
+    notes += scale_notes(table.index)
+    if "R-hat" in table:
+        notes.append("R-hat is near 1 where the chains agree.")
+    if "Bulk ESS" in table:
+        notes.append(
+            "The effective sample size (ESS) is the number of independent draws they are worth."
+        )
+    if n := fitted.weights.mask.sum():
+        notes.append(f"The {n:,} network weights are not listed.")
+    return [report.long_table("", table.rename_axis("Parameter")), Section("", " ".join(notes))]
 
 
 def _curves(

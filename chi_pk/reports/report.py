@@ -24,17 +24,12 @@ from chi_pk.model.text.restating import names_in_text
 from chi_pk.plots import data_figure, diagram_figure, forest_figure
 from chi_pk.plots.page import Part, Section, render_page
 from chi_pk.progress import Progress
+from chi_pk.reports.fit_summary import as_cells
 from chi_pk.results.estimates import Estimates
 from chi_pk.results.study_tables import StudyTables
 
 LIBRARIES = ("numpy", "scipy", "pandas", "myokit", "pints", "plotly")
 MAX_OPEN_LINES, MAX_ROWS, MAX_NAMED = 60, 120, 3
-NO_COVARIATES = "No covariate moves a typical value in this model."
-_FOREST = (
-    "Each covariate is changed alone, to its 5th and 95th percentile or to its other categories. "
-    "The reference subject has the median, or the commonest category, of all. The shade is 0.8 to "
-    "1.25."
-)
 
 
 def write_report(
@@ -166,11 +161,21 @@ def class_section(likelihood: Likelihood, psi: Array, shares: Array) -> Section:
     )
 
 
-def forest_section(effects: pd.DataFrame, note: str = "") -> Section:
-    """The forest plot of covariate effects."""
-    if effects.empty:
-        return Section("", NO_COVARIATES)
-    return Section("", _FOREST + note, figure=forest_figure(effects))
+def split_units(units: Any, derived: Any) -> tuple[Any, dict[str, str]]:
+    """A user's units: those of the model's names, and those of derived quantities."""
+    if not (isinstance(units, Mapping) and isinstance(derived, Mapping)):
+        return units, {}
+    own = {name: str(units[name]) for name in derived if units.get(name)}
+    return {name: unit for name, unit in units.items() if name not in derived}, own
+
+
+def derived_cells(
+    table: pd.DataFrame, formulas: Mapping[str, str], units: Mapping[str, str]
+) -> pd.DataFrame:
+    """A table of ``derive`` as text, with each formula."""
+    cells = as_cells(table.assign(unit=pd.Series(units, dtype=object)))
+    cells = cells.assign(Formula=list(formulas.values())).dropna(axis=1, how="all")
+    return cells.fillna("").rename_axis("Quantity")
 
 
 def run_part(tables: StudyTables, settings: Mapping[str, Any], seed: int) -> Part:

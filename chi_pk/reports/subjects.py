@@ -7,17 +7,20 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from chi_pk.arrays import Indices
+from chi_pk.arrays import Array, Indices
 from chi_pk.data.subjects import id_text
 from chi_pk.plots.page import Part, Section
 from chi_pk.plots.subjects import Gallery
 from chi_pk.results.study_tables import GRID, StudyTables
+from chi_pk.results.subjects import Individuals
+from chi_pk.results.weight_names import weight_names
 
 MAX_SUBJECTS, N_WORST = 5000, 10
+MAX_OWN = 12  # parameters in the table
 # The curves of all subjects share this many points, which take about 5 MB of a page.
 POINTS, FEWEST_POINTS = 160_000, 40
 BLOCK, SPARSE_GRID = 100, 40  # subjects that are solved at once; times, if there are more
-NOT_ON_SCALE = (
+_NOT_ON_SCALE = (
     "Ordered categories and events are not on the scale of their predictions, so no curve passes "
     "through them. Judge them against the simulations."
 )
@@ -51,7 +54,7 @@ class SubjectParts:
         for i, title in enumerate(tables.comparable):
             parts.append(("", partial(self._gallery, title, "" if i else text)))
         if len(tables.comparable) < len(tables.titles):
-            parts.append(("", lambda: Section("", NOT_ON_SCALE)))
+            parts.append(("", lambda: Section("", _NOT_ON_SCALE)))
         return parts
 
     def _ranking(self) -> list[Section]:
@@ -137,11 +140,43 @@ def thinned(curves: pd.DataFrame, observations: pd.DataFrame, most: int) -> pd.D
     return curves[kept | (ranks == 0) | (groups.cumcount(False) == 0) | (sizes <= most)]
 
 
-def root_mean_square(tables: StudyTables, ids: pd.Series, residuals: pd.Series) -> pd.Series:
-    """Of each subject's residuals, in the order of the data."""
-    squares = (residuals**2).groupby(ids.map(id_text)).mean()
-    return np.sqrt(squares.reindex([id_text(label) for label in tables.likelihood.ids]))
+def misfits(
+    tables: StudyTables,
+    individuals: Individuals,
+    residuals: Callable[[], pd.DataFrame],
+    scores: Array | float,
+) -> tuple[str, pd.DataFrame]:
+    """How poorly each subject is fitted, and its parameters.
+
+    ``residuals`` gives a table as ``inspect`` does. Where that has none, the ``scores`` serve,
+    which are each subject's −2 log L.
+    """
+    likelihood, name = tables.likelihood, "RMS residual"
+    text = (
+        "The measure is the root mean square (RMS) of a subject's CWRES, with the NPDE for "
+        "censored and discrete values. It is near 1 where the model is right."
+    )
+    squares = pd.Series(dtype=float)
+    if set(tables.kinds) != {"event"}:
+        rows = residuals()
+        squares = (rows["CWRES"].fillna(rows["NPDE"]) ** 2).groupby(rows["ID"].map(id_text)).mean()
+    measure = np.sqrt(squares.reindex([id_text(label) for label in likelihood.ids])).to_numpy()
+    if np.isnan(measure).all():
+        measure = scores / np.where(likelihood.subjects.counts, likelihood.subjects.counts, np.nan)
+        name, text = "−2 log L", "The measure is a subject's −2 log-likelihood per observation."
+    table = individuals.parameters()
+    table = table.drop(columns=list(weight_names(likelihood.model) & set(table)))
+    table = table.loc[:, table.nunique() > 1].iloc[:, :MAX_OWN].rename(columns=tables.with_unit)
+    table.insert(0, name, measure, allow_duplicates=True)
+    if mixture := likelihood.model.mixture:
+        classes = individuals.psi[:, likelihood.quantities.dims.index(mixture.name)]
+        table.insert(1, "Class", classes, allow_duplicates=True)
+    return text, table
 
 
 def _shown(value: float) -> str:
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else f"{value:.3g}"
+    return (
+        f"{value:.0f}"
+        if abs(value) < 1e9 and (abs(value) >= 99.95 or value % 1 == 0)
+        else f"{value:#.3g}"
+    )

@@ -133,7 +133,7 @@ def test_rows_show_the_digits_that_their_spread_supports():
 def test_names_stay_text_and_the_page_loads_nothing():
     name = "<img src=x>"
     draws = posterior(name)
-    sections = [make() for _, make in posterior_parts(draws, [name], lambda: None)]
+    sections = [make() for _, make in posterior_parts(draws, draws, lambda: None)]
     page = render_page(name, sections, [name])
     assert name not in page
     assert "<script src" not in page

@@ -87,7 +87,7 @@ def posterior(path):
     problem = bolus_problem(bolus_study(4))
     priors = {name: chi.priors.Normal(0, 1, lower=0) for name in problem.get_parameter_names()}
     problem.set_log_prior(priors | {"Log mean V": chi.priors.Normal(3, 0.5)})
-    problem.report(problem.sample(30, 2, seed=1), path)
+    problem.report(problem.sample(30, 2, seed=1), path, derived={"k": "CL / V"})
 
 
 def comparison(path):

@@ -10,6 +10,7 @@ from fitted_problems import BOLUS, LINE, TRUTH, bolus_problem, bolus_study, grid
 
 import chi_pk as chi
 from chi_pk.face.fit import Fit
+from chi_pk.plots.page import figures_in
 from chi_pk.reports.subjects import thinned
 
 MARKUP = "</script><img src=x onerror=alert(1)>%{y}"
@@ -186,10 +187,37 @@ def test_covariate_effects_follow_their_formulas(covariate_fit):
     np.testing.assert_allclose(found.loc["V * WT / 70", 52], 52 / 70)
 
 
+def test_a_report_shows_derived_quantities_and_a_forest_of_exposure(covariate_fit, tmp_path):
+    regimen = chi.Regimen().dose(100, interval=24, steady_state=1)
+    exposure = {"regimen": regimen, "reference": {"WT": 70}, "values": {"WT": [35]}}
+    options = {"derived": {"k": "CL / V"}, "units": {"k": "1/h", "WT": "kg"}, "vpc": False}
+    page, values = (
+        written(covariate_fit, tmp_path, exposure=exposure, **options),
+        covariate_fit.typical_values,
+    )
+    assert f">k</th><td>{values['CL'] / values['V']:.4g}</td><td>1/h</td>" in page
+    layout = figures_in(page)["covariate-effects-on-exposure"]["layout"]
+    assert "under 100 at 0 and every 24 at steady state." in page
+    row = layout["yaxis"]["ticktext"].index("<b>auc</b>, WT 35 against 70 kg")
+    assert layout["yaxis2"]["ticktext"][row].startswith(f"{2 ** values['a']:.3g} (")
+    with pytest.raises(ValueError, match="must be a Regimen"):
+        written(covariate_fit, tmp_path, exposure={"window": (0, 24)})
+
+
 def test_a_posteriors_report_has_its_priors_seed_and_findings(sampled, tmp_path):
     problem, posterior = sampled
-    problem.report(posterior, tmp_path / "report.html")
+    options = {
+        "derived": {"half_life": "log(2) * V / CL"},
+        "units": {"CL": "L/h", "half_life": "h"},
+    }
+    problem.report(posterior, tmp_path / "report.html", **options)
     page = body(tmp_path / "report.html")
+    CL, V = np.exp(posterior["Log mean CL"].values), np.exp(posterior["Log mean V"].values)
+    assert f">CL</th><td>{np.median(CL):.4g}</td><td>L/h</td>" in page
+    assert f">half_life</th><td>{np.median(np.log(2) * V / CL):.4g}</td><td>h</td>" in page
+    assert "half_life (h)" in str(figures_in(page)["pairs-with-derived-quantities"]["layout"])
+    assert "The 2 chains of 40 draws did not converge." in page
+    assert "Log mean" not in page
     assert not texts(page, "missing")
     assert "effective sample size" in " ".join(texts(page, "warning"))
     assert "prior=normal(3, 0.5)" in page

@@ -53,8 +53,8 @@ def test_a_mixtures_posterior_is_reported_under_the_declared_names(tmp_path):
     with pytest.warns(chi.ConvergenceWarning):
         posterior = problem.sample(20, 2, seed=1)
     page = page_of(lambda path: problem.report(posterior, path), tmp_path)
-    (mean,) = re.findall("Omega eta</th><td>(.*?)</td>", page)
-    assert float(mean) == pytest.approx(float(posterior["Omega eta"].mean()), rel=0.02)
+    (median,) = re.findall("Omega eta</th><td>(.*?)</td>", page)
+    assert float(median) == pytest.approx(float(posterior["Omega eta"].median()), rel=0.001)
     assert re.search("Class 2</th>.*<td>2</td>", page)
 
 

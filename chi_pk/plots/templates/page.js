@@ -272,7 +272,7 @@ function drawNearest() {
 // The page
 
 const figures = all("figure").map((element) => new Figure(element));
-let fittedWidth, folded = [];
+let fittedWidth, resizing, folded = [];
 
 function fit() {
   fittedWidth = document.body.clientWidth;
@@ -281,8 +281,10 @@ function fit() {
 }
 
 for (const fold of all("details")) fold.ontoggle = () => fold.open && all(".table", fold).forEach(fitTable);
-new ResizeObserver(() => onPaper() || fittedWidth === document.body.clientWidth || requestAnimationFrame(fit))
-  .observe(document.body);
+addEventListener("resize", () => {
+  clearTimeout(resizing);
+  resizing = setTimeout(() => onPaper() || fittedWidth === document.body.clientWidth || fit(), 200);
+});
 addEventListener("beforeprint", () => {
   folded = all("details:not([open])");
   for (const fold of folded) fold.open = true;
