@@ -20,13 +20,14 @@ dot(central) = ka * depot - CL / V * central
 conc = central / V
 """
 LOG_MEAN_PRIORS = {"ka": (0, 1), "CL": (1, 1), "V": (3.5, 0.5)}
+UNITS = {"TIME": "h", "AMT": "mg", "conc": "mg/L", "half_life": "h"}
+UNITS |= {"ka": "1/h", "CL": "L/h", "V": "L", "Sigma": "mg/L"}
 TARGET = (5, 15)  # mg/L
 REGIMENS = [(200, 12), (300, 12), (400, 12), (200, 8), (150, 6)]  # mg, h
 DESCRIPTION = (
     "Twelve subjects took one oral dose of theophylline and gave 11 serum samples each (Upton's "
-    "study, in Boeckmann, Sheiner and Beal 1994). The absorption rate ka (1/h), the clearance CL "
-    "(L/h) and the volume V (L) are log-normal between subjects, with the typical value "
-    "exp(Log mean). The residual error is Gaussian with the standard deviation Sigma (mg/L)."
+    "study, in Boeckmann, Sheiner and Beal 1994). The absorption rate ka, the clearance CL and the "
+    "volume V are log-normal between subjects, and the estimates are their typical values."
 )
 
 
@@ -55,7 +56,8 @@ def run_demo(folder: Path, seed: int) -> Demo:
         posterior,
         page_path,
         title="Theophylline: population posterior",
-        units={"TIME": "h", "conc": "mg/L"},
+        units=UNITS,
+        derived={"half_life": "log(2) * V / CL"},
         sections=[Section("Study", DESCRIPTION), _doses(problem, posterior, seed)],
         seed=seed,
     )

@@ -25,7 +25,6 @@ from chi_pk.reports.fit_summary import (
 )
 from chi_pk.reports.forests import forest_parts
 from chi_pk.reports.subjects import SubjectParts, misfits
-from chi_pk.results.covariate_ratios import has_covariates
 from chi_pk.results.result import Result
 from chi_pk.results.study_tables import StudyTables
 from chi_pk.symbolic.network_calls import calls_of

@@ -25,7 +25,6 @@ from chi_pk.reports import report
 from chi_pk.reports.fit_summary import as_cells, scale_notes, with_subjects
 from chi_pk.reports.forests import forest_parts
 from chi_pk.reports.subjects import BLOCK, SubjectParts, misfits
-from chi_pk.results.covariate_ratios import has_covariates
 from chi_pk.results.derived import derive
 from chi_pk.results.study_tables import StudyTables
 from chi_pk.results.subjects import curves_of

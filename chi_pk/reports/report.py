@@ -21,7 +21,7 @@ from chi_pk.model.model import Model
 from chi_pk.model.text.comments import comments_of
 from chi_pk.model.text.prior_calls import prior_text
 from chi_pk.model.text.restating import names_in_text
-from chi_pk.plots import data_figure, diagram_figure, forest_figure
+from chi_pk.plots import data_figure, diagram_figure
 from chi_pk.plots.page import Part, Section, render_page
 from chi_pk.progress import Progress
 from chi_pk.reports.fit_summary import as_cells
