@@ -70,6 +70,7 @@ from .face.problem import ProblemModellingController as ProblemModellingControll
 from .face.saved import load as load
 from .face.saved import problem_of as problem_of
 from .face.saved import save as save
+from .formats.tables import write_table as write_table
 from .kernel.threads import set_threads as set_threads
 from .model import priors as priors
 from .model.model import Model as Model

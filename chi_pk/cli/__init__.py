@@ -5,7 +5,13 @@ from pathlib import Path
 import click
 
 import chi_pk
-from chi_pk.cli import library_commands, nca_commands, result_commands, study_commands
+from chi_pk.cli import (
+    library_commands,
+    nca_commands,
+    result_commands,
+    study_commands,
+    table_commands,
+)
 from chi_pk.cli.example_files import examples, write_example
 from chi_pk.cli.shared import (
     FILE,
@@ -95,6 +101,9 @@ def run(
 
 
 main.add_command(result_commands.view)
+main.add_command(table_commands.table)
+main.add_command(result_commands.figures)
+main.add_command(result_commands.compare)
 main.add_command(result_commands.simulate)
 main.add_command(result_commands.vpc)
 main.add_command(study_commands.bootstrap)

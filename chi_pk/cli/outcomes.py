@@ -12,12 +12,14 @@ from chi_pk.arrays import whole_number
 from chi_pk.face.fit import Fit
 from chi_pk.face.saved import load, problem_of, save
 from chi_pk.formats.provenance import PROBLEM
+from chi_pk.run_files.tables import KINDS, Request
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from chi_pk.face.problem import ProblemModellingController as Problem
     from chi_pk.plots.page import Section
+    from chi_pk.sampling.convergence import Verdict
 
 
 class Check(NamedTuple):
@@ -89,6 +91,27 @@ class Fitted:
             tables["classes"] = fit.classes.reset_index()
         return tables | {"residuals": fit.inspect()}
 
+    def table(self, request: Request) -> pd.DataFrame:
+        """By default with the uncertainty that the estimates have."""
+        fit, kind, arguments = self.fit, KINDS[request.kind], dict(request.arguments)
+        with request.source.blamed():
+            if "uncertainty" in kind.keys:
+                is_known = self.uncertainty != "sandwich" or fit.precision.is_routine
+                known = arguments.pop("uncertainty", self.uncertainty if is_known else "none")
+                known = None if known == "none" else known
+                if "bootstrap" in arguments:
+                    known = pd.read_csv(arguments.pop("bootstrap"))
+                arguments["method" if request.kind == "covariate_effects" else "uncertainty"] = (
+                    known
+                )
+                arguments.setdefault("seed", fit.task.settings.seed or 0)
+            found = getattr(fit, kind.method)
+            return pd.DataFrame(found(**arguments) if kind.keys else found)
+
+    def figure(self, request: Request, table: pd.DataFrame) -> Any:
+        """The one that goes with a table, if any does."""
+        return _forest(request, table)
+
     def simulate(self, n: int, events: Any, seed: int, **options: Any) -> pd.DataFrame:
         return self.fit.simulate(n, events, seed, **options)
 
@@ -121,11 +144,18 @@ class Sampled:
     """A posterior, with its problem if that is known."""
 
     def __init__(self, posterior: "xr.Dataset", problem: "Problem | None"):
+        self.posterior, self._problem = posterior, problem
+        self.interrupted = "interrupted" in posterior.attrs
+
+    @cached_property
+    def verdict(self) -> "Verdict":
         from chi_pk.sampling.convergence import judge
 
-        self.posterior, self._problem, self.verdict = posterior, problem, judge(posterior)
-        self.failed = not self.verdict.converged
-        self.interrupted = "interrupted" in posterior.attrs
+        return judge(self.posterior)
+
+    @property
+    def failed(self) -> bool:
+        return not self.verdict.converged
 
     @property
     def problem(self) -> "Problem":
@@ -141,22 +171,34 @@ class Sampled:
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
-        """The summary of the population, or of the subjects if that is fixed."""
+        """The summary under a fit's names, and then under any others that were sampled."""
         from chi_pk.sampling.summary import main_names, summary
 
-        return summary(self.posterior[main_names(self.posterior)])
+        others = [name for name in main_names(self.posterior) if name not in self._named]
+        return pd.concat(
+            [summary(own) for own in (self._named, self.posterior[others]) if len(own)]
+        )
+
+    @cached_property
+    def _named(self) -> "xr.Dataset":
+        """The population under a fit's names, or what was sampled if that is unknown or fixed."""
+        from chi_pk.sampling.summary import main_names
+
+        named = None if self._problem is None else self._problem.parameter_draws(self.posterior)
+        return named or self.posterior[main_names(self.posterior)]
 
     def text(self) -> str:
         """For a terminal."""
         from chi_pk.plots.posterior_page import formatted_summary
         from chi_pk.reports.fit_summary import with_subjects
+        from chi_pk.sampling.summary import summary
 
         ids = [] if self._problem is None else self._problem.likelihood().ids
         sizes, method = self.posterior.sizes, self.posterior.attrs.get("sampler", "sampling")
         lines = [
             f"Posterior by {method}: {'NOT CONVERGED' if self.failed else 'converged'}",
             f"Chains {sizes['chain']}, draws in each {sizes['draw']}\n",
-            with_subjects(formatted_summary(self.estimates), ids).to_string(),
+            with_subjects(formatted_summary(summary(self._named)), ids).to_string(),
         ]
         return "\n".join([*lines, *(f"\n{finding}" for finding in self.verdict.findings)])
 
@@ -179,6 +221,31 @@ class Sampled:
 
         own = self.posterior[[n for n, variable in self.posterior.items() if variable.ndim > 2]]
         return {"individuals": summary(own).reset_index()} if own.data_vars else {}
+
+    def table(self, request: Request) -> pd.DataFrame:
+        """With the uncertainty of the draws. The subjects are at their medians."""
+        from chi_pk.posteriors.drawn_subjects import Posterior
+        from chi_pk.posteriors.tables import PosteriorTables
+
+        problem, arguments = self.problem, request.arguments
+        unused = {"uncertainty", "bootstrap", "small_sample", "seed"} & set(arguments)
+        for key in unused - ({"seed"} if request.kind == "exposure_summary" else set()):
+            raise request.source.error("A posterior has its own draws. Leave this out.", key)
+        with request.source.blamed():
+            if request.kind == "exposure":
+                tables = PosteriorTables(Posterior(problem.likelihood(), self.posterior))
+                return tables.individuals.exposure(**arguments)
+            make = getattr(problem, KINDS[request.kind].method)
+            return pd.DataFrame(make(self.posterior, **arguments))
+
+    def figure(self, request: Request, table: pd.DataFrame) -> Any:
+        """The one that goes with a table, if any does."""
+        from chi_pk.plots import pair_figure
+
+        if request.kind != "derived" or len(table) < 2:
+            return _forest(request, table)
+        draws = self.problem.parameter_draws(self.posterior, request.arguments["formulas"])
+        return pair_figure(draws[list(table.index)])
 
     def simulate(self, n: int, events: Any, seed: int, **options: Any) -> pd.DataFrame:
         """Each replicate has new subjects, under a draw of its own."""
@@ -231,12 +298,18 @@ class Sampled:
 Outcome = Fitted | Sampled
 
 
-def load_outcome(path: Path) -> Outcome:
+def load_outcome(path: Path, uncertainty: str = "sandwich") -> Outcome:
     """What a saved result holds."""
     result = load(path)
     if isinstance(result, Fit):
-        return Fitted(result)
+        return Fitted(result, uncertainty)
     return Sampled(result, problem_of(result) if PROBLEM in result.attrs else None)
+
+
+def _forest(request: Request, table: pd.DataFrame) -> Any:
+    from chi_pk.plots import forest_figure
+
+    return forest_figure(table) if request.kind == "covariate_effects" and len(table) else None
 
 
 def table_section(title: str, text: str, table: pd.DataFrame) -> "Section":

@@ -1,16 +1,29 @@
 """The commands that work on a saved result."""
 
+import os
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from chi_pk.cli.result_folders import REPORT, SAVED, is_run_file, saved_result
+from chi_pk.cli.result_folders import (
+    COMPARISON,
+    COPY,
+    FIGURES,
+    RECORD,
+    REPORT,
+    SAVED,
+    is_run_file,
+    new_folder,
+    saved_result,
+)
 from chi_pk.cli.shared import (
     COUNT,
     EXISTING,
     FILE,
+    FOLDER,
     NEW_FILE,
     SEED,
     Numbers,
@@ -29,7 +42,7 @@ from chi_pk.cli.shared import (
 @click.command()
 @click.argument("result", type=EXISTING)
 @click.option("--open", "browse", is_flag=True, help="Open the report in a browser.")
-@click.option("--out", type=NEW_FILE, help="Write a new report to this HTML file.")
+@click.option("--out", type=NEW_FILE, help="Write the report anew, to this HTML file.")
 @force_option
 def view(result: Path, browse: bool, out: Path | None, force: bool) -> None:
     """Print a saved result, and open or write its report.
@@ -47,7 +60,7 @@ def view(result: Path, browse: bool, out: Path | None, force: bool) -> None:
     outcome = _outcome(result, path)
     say(f"{outcome.text()}\n\nResult: {path}")
     if out is not None or (browse and not is_of_run):
-        outcome.report(report)
+        _write_report(report, outcome, result, path)
     elif not is_of_run:
         return
     say(f"Report: {report}")
@@ -56,6 +69,55 @@ def view(result: Path, browse: bool, out: Path | None, force: bool) -> None:
 
         if not webbrowser.open(report.resolve().as_uri()):
             click.echo("Warning: No browser was found. Open the file yourself.", err=True)
+
+
+@click.command()
+@click.argument("results", type=EXISTING, nargs=-1, required=True)
+@click.option("--title", help="The page's heading.")
+@click.option("--vpc/--no-vpc", default=True, help="Whether each fit gets a VPC.")
+@seed_option
+@click.option("--out", type=NEW_FILE, help="The HTML file.  [default: comparison.html]")
+@force_option
+def compare(results: tuple[Path, ...], out: Path | None, force: bool, **options: Any) -> None:
+    """Write a report that sets fits side by side, each against the first.
+
+    RESULTS are two or more .nc files, folders of results, or run files.
+    """
+    from chi_pk.cli.outputs import write_comparison
+
+    out = output_path(out, force, Path(COMPARISON))
+    write_comparison({own: saved_fit(own)[0] for own in results}, out, **options)
+    say(f"Report: {out}")
+
+
+@click.command()
+@click.argument("source", type=EXISTING)
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(["svg", "png"]),
+    multiple=True,
+    default=["svg", "png"],
+    help="Only this one.  [default: both]",
+)
+@click.option("--out", type=FOLDER, help="The folder.  [default: a new one beside the report]")
+def figures(source: Path, formats: tuple[str, ...], out: Path | None) -> None:
+    """Save a report's figures as SVG and PNG files for print.
+
+    SOURCE is a report, a folder of results, or a run file, which stands for its latest results.
+    """
+    from chi_pk.cli.outputs import write_figures
+
+    is_page = source.suffix.lower() in (".html", ".htm")
+    page = source if is_page else (path := saved_result(source)).with_name(REPORT)
+    if not (is_page or (path.name == SAVED and page.is_file())):
+        raise ValueError(
+            f"{source} has no report. Write one with chi-pk view --out, and name that."
+        )
+    if is_run_file(source):
+        trusted(source, path)  # It refuses a result that is out of date.
+    with new_folder(page.with_name(FIGURES)) if out is None else nullcontext(out) as folder:
+        say(f"Saved {len(write_figures(page, folder, formats))} files.\nFigures: {folder}")
 
 
 @click.command()
@@ -161,9 +223,52 @@ def trusted(source: Path, path: Path) -> Any:
     return outcome
 
 
+def saved_fit(source: Path) -> tuple[Any, Path]:
+    """The source's fit, and its file."""
+    outcome = trusted(source, path := saved_result(source))
+    if not hasattr(outcome, "fit"):
+        raise ValueError(f"{path} holds a posterior, and this command needs a fit.")
+    return outcome.fit, path
+
+
 def _outcome(source: Path, path: Path) -> Any:
     from chi_pk.cli.outcomes import load_outcome
     from chi_pk.cli.staleness import current
 
-    outcome = load_outcome(path)
-    return current(outcome, source, path) if is_run_file(source) else outcome
+    file = _run_file(source, path)
+    outcome = load_outcome(path, file.uncertainty if file else "sandwich")
+    return current(outcome, file, path) if is_run_file(source) else outcome
+
+
+def _run_file(source: Path, path: Path) -> Any:
+    """The source, or else the run file as it was when it gave this result, if one did."""
+    from chi_pk.cli.outputs import read_record
+    from chi_pk.run_files.reader import RunFile
+
+    if is_run_file(source):
+        return RunFile(source)
+    if path.name != SAVED or not path.with_name(COPY).is_file():
+        return None
+    origin = read_record(path.with_name(RECORD)).get("run_file", f"../{COPY}")
+    place = os.path.normpath(path.parent.resolve() / str(origin))
+    return RunFile(Path(place), path.with_name(COPY))
+
+
+def _write_report(report: Path, outcome: Any, source: Path, path: Path) -> None:
+    """As the run wrote it, but under a run file's present settings if that is the source."""
+    from chi_pk.cli.outputs import read_record, write_outputs
+    from chi_pk.cli.staleness import current
+
+    if (file := _run_file(source, path)) is None:
+        outcome.report(report)
+        return
+    if not is_run_file(source):
+        try:
+            outcome = current(outcome, file, path)
+        except (ValueError, OSError):
+            click.echo(
+                "Warning: The run's data or model files have moved or changed, so the report has "
+                "only the columns that were saved.",
+                err=True,
+            )
+    write_outputs(report, outcome, file, read_record(path.with_name(RECORD)))

@@ -3,13 +3,19 @@
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SAVED, REPORT, RECORD, COPY = "result.nc", "report.html", "result.json", "run.toml"
+TABLES, FIGURES, COMPARISON = "tables", "figures", "comparison.html"
 
 
-def new_folder(wanted: Path) -> Path:
-    """Make the folder, or else one with the next number, even while other runs do the same."""
+@contextmanager
+def new_folder(wanted: Path) -> Iterator[Path]:
+    """Make the folder, or else one with the next number, even while other runs do the same.
+
+    It is removed if it stays empty.
+    """
     wanted.parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(max(_numbered(wanted), default=0) + 1):
         folder = wanted.with_name(f"{wanted.name}-{number}") if number > 1 else wanted
@@ -18,7 +24,11 @@ def new_folder(wanted: Path) -> Path:
         except FileExistsError:
             continue
         break
-    return folder
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def results_of(run_file: Path) -> Path:

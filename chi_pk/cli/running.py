@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
+import shlex
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,25 @@ import numpy as np
 import pandas as pd
 
 import chi_pk
-from chi_pk.cli.outcomes import Fitted, Outcome, Sampled, table_section
-from chi_pk.cli.result_folders import COPY, RECORD, REPORT, SAVED, new_folder, results_of
-from chi_pk.cli.shared import as_text, say, write_table
-from chi_pk.exceptions import ConvergenceWarning, SimulationError
+from chi_pk.cli.outcomes import Fitted, Outcome, Sampled
+from chi_pk.cli.outputs import against, write_comparison, write_figures, write_outputs
+from chi_pk.cli.result_commands import saved_fit
+from chi_pk.cli.result_folders import (
+    COMPARISON,
+    COPY,
+    FIGURES,
+    RECORD,
+    REPORT,
+    SAVED,
+    new_folder,
+    results_of,
+)
+from chi_pk.cli.shared import as_text, given, say, write_table
+from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.face.saved import load
 from chi_pk.formats import atomic
 from chi_pk.formats.used_columns import without_unused
 from chi_pk.run_files.reader import RunFile
-from chi_pk.run_files.toml_tables import RunFileError
 
 
 def run(
@@ -36,36 +47,37 @@ def run(
             raise ValueError("One fit is not split over a cluster. Leave out --scheduler.")
         arguments["client"] = client
     file.check_outputs()
+    with file.top.blamed("report"):
+        # Found now, a run file's own name stands for its run before this one.
+        others = {own: saved_fit(own)[0] for own in file.report["compare"]}
+        if others and task != "fit":
+            raise ValueError("compare is for fits, and not for posteriors.")
     truth = file.truth()
-    with _folder((out or path.parent) / results_of(path).name) as folder:
+    # The folder is made first, so that no work is done in vain.
+    with new_folder((out or path.parent) / results_of(path).name) as folder:
         with file.top.blamed(task):
             outcome = _outcome(file, task, dict(arguments))
         (folder / COPY).write_text(file.text, encoding="utf-8")
         outcome.save(folder / SAVED)
         try:
-            compared = None if truth is None else _against(truth, outcome.estimates)
-            _write_record(folder, outcome, arguments["seed"], compared)
+            compared = None if truth is None else against(truth, outcome.estimates)
+            origin = {"seed": arguments["seed"], **_origin(path, folder, method, seed)}
+            record = _write_record(folder, outcome, origin, compared)
             say(outcome.text())
             if compared is not None:
                 say(f"\nAgainst the truth:\n{as_text(compared)}")
                 used = without_unused(file.problem.model, file.problem.likelihood().study)
                 write_table(used.table.to_frame().drop(columns="TAD"), folder / "data.csv")
             if not outcome.interrupted:
-                _write_report(folder, file, outcome, compared)
+                write_outputs(folder / REPORT, outcome, file, record, folder)
+                with file.top.blamed("report"):
+                    if others and isinstance(outcome, Fitted):
+                        write_comparison(others | {folder: outcome.fit}, folder / COMPARISON)
+                    if formats := file.report.get("figures"):
+                        write_figures(folder / REPORT, folder / FIGURES, formats)
         finally:
             say(f"\nResults: {folder}")
     return outcome
-
-
-@contextmanager
-def _folder(wanted: Path) -> Iterator[Path]:
-    """A new folder, made before the work so that none is done in vain, and removed if unused."""
-    folder = new_folder(wanted)
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):
-            folder.rmdir()
 
 
 def _outcome(file: RunFile, task: str, arguments: dict[str, Any]) -> Outcome:
@@ -78,24 +90,27 @@ def _outcome(file: RunFile, task: str, arguments: dict[str, Any]) -> Outcome:
         return Fitted(file.problem.fit(**arguments), uncertainty)
 
 
-def _against(truth: pd.Series, estimates: pd.DataFrame) -> pd.DataFrame:
-    table = estimates.filter(["estimate", "lower", "upper", "median", "q5", "q95"])
-    table.insert(0, "truth", truth)
-    if len(table.columns) == 4:
-        lower, upper = table.iloc[:, 2], table.iloc[:, 3]
-        covered = table["truth"].between(lower, upper).astype(object)
-        table["covered"] = covered.where(lower.notna() & table["truth"].notna())
-    return table
+def _origin(path: Path, folder: Path, method: str | None, seed: int | None) -> dict[str, str]:
+    """The command that repeats the run beside its file, and the way there from the results."""
+    options = (f"--{name}={own}" for name, own in given(method=method, seed=seed).items())
+    name = f"./{path.name}" if path.name.startswith("-") else path.name
+    origin = {"command": shlex.join(["chi-pk", "run", name, *options])}
+    with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+        origin["run_file"] = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+    return origin
 
 
-def _write_record(folder: Path, outcome: Outcome, seed: int, truth: pd.DataFrame | None) -> None:
-    record = {"version": chi_pk.__version__, "seed": seed, **outcome.record()}
+def _write_record(
+    folder: Path, outcome: Outcome, origin: dict[str, Any], truth: pd.DataFrame | None
+) -> dict[str, Any]:
+    record = {"version": chi_pk.__version__, **origin, **outcome.record()}
     if truth is not None:
         record["truth"] = truth["truth"].to_dict()
         write_table(truth.rename_axis("parameter").reset_index(), folder / "truth.csv")
     text = json.dumps(_for_json(record), indent=2, allow_nan=False)
     atomic.write_file(folder / RECORD, f"{text}\n".encode(), atomic.RECORD)
     write_table(outcome.estimates.rename_axis("parameter").reset_index(), folder / "estimates.csv")
+    return record
 
 
 def _for_json(value: Any) -> Any:
@@ -104,32 +119,3 @@ def _for_json(value: Any) -> Any:
         return {key: _for_json(item) for key, item in value.items()}
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _write_report(
-    folder: Path, file: RunFile, outcome: Outcome, truth: pd.DataFrame | None
-) -> None:
-    from chi_pk.plots.page import Section
-
-    sections = [Section("Run file", code=file.text, fold=file.path.name)]
-    if truth is not None:
-        text = "The run file generated the data from these true values."
-        sections.insert(0, table_section("Against the truth", text, truth))
-    settings, check = file.vpc_arguments(), None
-    try:
-        for stem, table in outcome.tables().items():
-            write_table(table, folder / f"{stem}.csv")
-        if settings is not None:
-            with file.top.blamed("vpc"):
-                check = outcome.vpc(**settings)
-            if check.table is not None:
-                write_table(check.table, folder / "vpc.csv")
-    except (ValueError, SimulationError) as error:
-        # A fit may be too poor to simulate from, and then its report is needed most.
-        if isinstance(error, RunFileError) and not outcome.failed:
-            outcome.report(folder / REPORT, False, sections, **file.report_arguments())
-            raise
-        warnings.warn(f"Some tables are not written. {error}", stacklevel=1)
-    with file.top.blamed("report"):
-        vpc = check or "vpc" not in file.sections
-        outcome.report(folder / REPORT, vpc, sections, **file.report_arguments())

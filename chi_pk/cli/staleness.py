@@ -17,23 +17,19 @@ from chi_pk.posteriors.matching import difference
 from chi_pk.run_files.reader import RunFile
 
 
-def current(outcome: Outcome, run_file: Path, saved: Path) -> Outcome:
+def current(outcome: Outcome, file: RunFile, saved: Path) -> Outcome:
     """The saved result on the run file's table, which has all columns. A stale one is refused."""
-    file = RunFile(run_file)
     if change := _change(outcome, file, saved.with_name(COPY)):
         raise ValueError(
-            f"The latest results of {run_file} are out of date: it now differs in its {change}. "
+            f"The latest results of {file.path} are out of date: it now differs in its {change}. "
             f"Repeat chi-pk run, or name the folder {saved.parent} to use them as they are."
         )
     if isinstance(outcome, Sampled):
         return Sampled(outcome.posterior, file.problem)
     fit = outcome.fit
     likelihood = Likelihood(fit.likelihood.model, file.problem.likelihood().study)
-    return Fitted(
-        fit.refitted(Task.of(likelihood, fit.task.settings), fit.estimate).with_units(
-            file.problem.units
-        )
-    )
+    fit = fit.refitted(Task.of(likelihood, fit.task.settings), fit.estimate)
+    return Fitted(fit.with_units(dict.fromkeys(fit.units) | file.problem.units), file.uncertainty)
 
 
 def _change(outcome: Outcome, file: RunFile, copy: Path) -> str | None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from chi_pk.cli.result_folders import is_run_file, saved_result
+from chi_pk.cli.result_commands import saved_fit
+from chi_pk.cli.result_folders import is_run_file
 from chi_pk.cli.shared import (
     COUNT,
     EXISTING,
@@ -54,7 +55,7 @@ def bootstrap(
     CSV file has a row for each replicate. The summary is of the n that converged and could
     identify the parameter.
     """
-    fit, path = _saved_fit(result)
+    fit, path = saved_fit(result)
     out = output_path(out, force, path.with_name(f"{path.stem}-bootstrap.csv"))
     with connected(scheduler) as client:
         table = fit.bootstrap(client=client, **given(**options))
@@ -78,7 +79,7 @@ def multistart(
     RESULT is as for bootstrap. The CSV file has a row for each start, and the best fit goes to a
     .nc file of the same name.
     """
-    fit, path = _saved_fit(result)
+    fit, path = saved_fit(result)
     out = output_path(out, force, path.with_name(f"{path.stem}-multistart.csv"), ".nc")
     with connected(scheduler) as client:
         table, best = fit.multistart(client=client, **given(**options))
@@ -123,7 +124,7 @@ def covariates(
     settings |= given(effects=effects or None, **levels)
     if "effects" not in settings:
         raise ValueError("Name the effects to try, with --effect or under [covariate_search].")
-    fit, path = _saved_fit(result)
+    fit, path = saved_fit(result)
     out = output_path(out, force, path.with_name(f"{path.stem}-covariates.csv"), ".nc")
     with connected(scheduler) as client:
         table, kept, final = fit.search_covariates(client=client, **settings)
@@ -164,7 +165,7 @@ def sse(
         settings = file.fit_arguments(method) | {"initial": initial, "omega": omega}
         del settings["uncertainty"]
     else:
-        fit, path = _saved_fit(source)
+        fit, path = saved_fit(source)
         problem, own = fit.problem, fit.task.settings
         settings = {"method": method or fit.method, "initial": fit.estimates, "bounds": own.bounds}
         settings |= {"use_prior": own.use_prior, **(own.options if method is None else {})}
@@ -174,15 +175,6 @@ def sse(
     _write(table, out)
     click.echo(as_text(summary))
     _conclude(table, {"Table": out})
-
-
-def _saved_fit(source: Path) -> tuple[Any, Path]:
-    from chi_pk.cli.result_commands import trusted
-
-    outcome = trusted(source, path := saved_result(source))
-    if not hasattr(outcome, "fit"):
-        raise ValueError(f"{path} holds a posterior, and this command needs a fit.")
-    return outcome.fit, path
 
 
 def _write(table: Any, path: Path) -> None:

@@ -163,7 +163,9 @@ class Individuals:
         labels = self.labels or self.likelihood.samples.labels
         return curves_of(self.likelihood, labels, grid, subjects, columns)
 
-    def exposure(self, events: Any, window: Any, variable: str | None, above: Any) -> pd.DataFrame:
+    def exposure(
+        self, events: Any = None, window: Any = None, variable: str | None = None, above: Any = None
+    ) -> pd.DataFrame:
         """The result of ``Fit.exposure``."""
         if isinstance(events, Regimen):
             events = following(events, self.likelihood, np.arange(self.likelihood.n_ids))

@@ -12,10 +12,10 @@ from chi_pk.data.cells import Cells, Reading, key_of
 from chi_pk.data.further import with_derived
 from chi_pk.data.long_format import Keys, read_long_file
 from chi_pk.data.reader import read_events
-from chi_pk.data.regimen import Regimen
 from chi_pk.data.table import EventTable
 from chi_pk.face.problem import ProblemModellingController as Problem
 from chi_pk.library.data import DataLibrary
+from chi_pk.run_files.tables import regimen_of
 from chi_pk.run_files.toml_tables import NAMES, NUMBERS, Table, kinds_of
 
 MAX_GENERATED_ROWS = 20_000_000
@@ -165,14 +165,10 @@ def _design(table: Table, given: dict[str, Any], rng: np.random.Generator) -> pd
         raise table.error("Say when to sample, as in samples = { times = [1, 2, 4] }.")
     with table.blamed("subjects"):
         n = whole_number(given.get("subjects", 1), "The number of subjects", 1)
-    regimen, n_rows = Regimen(), 0
-    windows: dict[float, list[float]] = {}
-    for each in given.get("doses", []):
-        kinds = kinds_of(Regimen.dose) | {"time": NUMBERS, "steady_state": bool | int}
-        dose = each.read(["amount"], **kinds)
-        n_rows += len(dose.get("time", [0]))
-        with each.blamed():
-            regimen = regimen.dose(**dose)
+    doses, windows = given.get("doses", []), dict[float, list[float]]()
+    regimen = regimen_of(doses)
+    times = (value for own in doses for key, value in own.values.items() if key.lower() == "time")
+    n_rows = len(doses) + sum(len(np.ravel(own)) - 1 for own in times)
     for each in given["samples"]:
         sample = each.read(times=NUMBERS, random=int, between=NUMBERS, output=str | int)
         if each.one_of(sample, "times", "between") == "between":

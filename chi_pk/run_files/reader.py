@@ -17,10 +17,10 @@ from chi_pk.model.model import Model
 from chi_pk.run_files.data import Data, omega_entries, read_data
 from chi_pk.run_files.models import known_names, read_model
 from chi_pk.run_files.population import set_population
+from chi_pk.run_files.tables import Request, read_tables, uncertainty_named
 from chi_pk.run_files.toml_tables import NAMES, NUMBERS, Table, chosen, kinds_of, read_toml
 
 SEED = 1
-UNCERTAINTIES = ("sandwich", "hessian", "sir", "none")
 _SECTIONS = {
     "model": Table,
     "data": Table,
@@ -34,6 +34,7 @@ _SECTIONS = {
     "sample": Table,
     "vpc": bool | Table,
     "report": Table,
+    "tables": Table,
     "covariate_search": Table,
 }
 _FIT = {
@@ -72,11 +73,15 @@ _VPC = {
 
 
 class RunFile:
-    """The file's sections, each of which is checked when it is first asked for."""
+    """The file's sections, each of which is checked when it is first asked for.
 
-    def __init__(self, path: Path):
+    A ``kept`` copy gives the text instead, whose paths are still relative to the file.
+    """
+
+    def __init__(self, path: Path, kept: Path | None = None):
         self.path = path
-        self.text, self.top = read_toml(path)
+        self.text, top = read_toml(kept or path)
+        self.top = Table(top.values, path)
         self.sections = self.top.read(["model", "data"], **_SECTIONS)
 
     @property
@@ -92,7 +97,7 @@ class RunFile:
     def with_method_of(self, other: Path) -> "RunFile":
         """This file, under the ``[fit]`` or ``[sample]`` of a copy that lies elsewhere."""
         twin, tasks = copy.copy(self), ("fit", "sample")
-        theirs = Table(read_toml(other)[1].values, self.path).read(**_SECTIONS)
+        theirs = RunFile(self.path, other).sections
         twin.sections = {key: own for key, own in self.sections.items() if key not in tasks}
         twin.sections |= {key: own for key, own in theirs.items() if key in tasks}
         return twin
@@ -112,12 +117,18 @@ class RunFile:
             warnings.warn(
                 f"A fit leaves {priors} out, unless it has use_prior = true.", stacklevel=1
             )
-        with table.blamed("uncertainty"):
-            name = given.get("uncertainty", "sandwich")
-            given["uncertainty"] = chosen(
-                name, {u: u for u in UNCERTAINTIES}, "kind of uncertainty"
-            )
-        return {"seed": SEED} | given | {"method": wanted.name}
+        return {"seed": SEED} | given | {"method": wanted.name, "uncertainty": self.uncertainty}
+
+    @property
+    def uncertainty(self) -> str:
+        """The method behind a fit's standard errors, or ``"none"``."""
+        table = self.sections.get("fit") or Table({}, self.path, "fit")
+        return uncertainty_named(table, table.peek("uncertainty", "sandwich"))
+
+    @cached_property
+    def tables(self) -> dict[str, Request]:
+        """Those under ``[tables]``, by name."""
+        return read_tables(self.sections.get("tables"))
 
     def sample_arguments(self, method: str | None = None) -> dict[str, Any]:
         """Those of ``problem.sample``. ``method`` replaces the file's."""
@@ -149,10 +160,18 @@ class RunFile:
         given = table.read(["effects"], effects=dict[str, Table], forward=float, backward=float)
         return given | {"effects": {n: own.by_name(NAMES) for n, own in given["effects"].items()}}
 
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        """The keys of ``[report]``, with paths for those of ``compare``."""
+        table = self.sections.get("report") or Table({}, self.path, "report")
+        given = table.read(title=str, units=dict[str, str], figures=NAMES, compare=NAMES)
+        with table.blamed("figures"):
+            known_names(given.get("figures", []), ["svg", "png"], "format")
+        return given | {"compare": [self.path.parent / own for own in given.get("compare", [])]}
+
     def report_arguments(self) -> dict[str, Any]:
         """The report's ``title`` and ``units``."""
-        table = self.sections.get("report")
-        return table.read(title=str, units=dict[str, str]) if table else {}
+        return {key: own for key, own in self.report.items() if key in ("title", "units")}
 
     def check_outputs(self) -> None:
         """Find mistakes in what follows the run before it starts."""
@@ -217,12 +236,13 @@ class RunFile:
         return Problem.of(problem.model, study.keeping(named))
 
     def _named_columns(self) -> list[str]:
-        """Those that the VPC and the covariate search read."""
+        """Those that the VPC, the tables and the covariate search read."""
         vpc, effects = self.vpc_arguments() or {}, self.search_arguments().get("effects", {})
         lloq = vpc.get("lloq")
         names = [vpc.get("x"), *vpc.get("stratify", [])]
         names += lloq.values() if isinstance(lloq, dict) else [lloq]
         names += [column for own in effects.values() for column in own]
+        names += [column for own in self.tables.values() for column in own.columns]
         return [name for name in names if isinstance(name, str)]
 
 

@@ -75,7 +75,12 @@ def test_a_run_writes_the_posterior(sampled):
     mean = record(sampled)["parameters"]["Log mean CL"]["mean"]
     assert np.exp(mean) == pytest.approx(2.75, abs=0.03)
     assert (sampled / "report.html").exists()
-    assert "Log std. ka" in command("view", sampled).stdout
+    assert record(sampled)["parameters"]["CL"]["median"] == pytest.approx(2.75, abs=0.03)
+    assert "Omega ka" in command("view", sampled).stdout
+    shown = command("table", "derived", sampled, "-f", "half_life = log(2) * V / CL").stdout
+    assert float(shown.split()[6]) == pytest.approx(np.log(2) * 31.8 / 2.75, rel=0.03)
+    assert "trough" in command("table", "exposure", sampled).stdout
+    assert "own draws" in command("table", "parameters", sampled, "--seed", 1, status=2).stderr
 
 
 def test_later_runs_keep_earlier_ones_and_count_as_the_latest(tmp_path, no_report):
