@@ -1,6 +1,6 @@
 """A fit or a posterior behind one interface, which is all that the commands know of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +27,7 @@ class Check(NamedTuple):
 
     figure: Any
     table: pd.DataFrame | None
+    arguments: Mapping[str, Any]
 
 
 class Fitted:
@@ -118,7 +119,7 @@ class Fitted:
     def vpc(self, **settings: Any) -> Check:
         check = self.fit.vpc(**settings)
         tables = [t for t in (check.quantiles, check.proportions, check.survival) if len(t)]
-        return Check(check.figure, pd.concat(tables, ignore_index=True))
+        return Check(check.figure, pd.concat(tables, ignore_index=True), check.arguments)
 
     def report(
         self, path: Path, vpc: Check | bool = True, sections: Sequence["Section"] = (), **look: Any
@@ -271,16 +272,19 @@ class Sampled:
 
         if others or not isinstance(bins, int | str):
             raise ValueError("A posterior's check takes only n, a number of bins and a seed.")
-        return Check(predictive_figure(self._replicates(n, None, seed), bins), None)
+        figure = predictive_figure(self._replicates(n, None, seed), bins)
+        return Check(figure, None, {"n": n, "bins": bins, "seed": seed})
 
     def report(
         self, path: Path, vpc: Check | bool = True, sections: Sequence["Section"] = (), **look: Any
     ) -> None:
         """The report has a predictive check of its own, to which a ``vpc`` is added."""
         from chi_pk.plots.page import Section
+        from chi_pk.reports.report import as_arguments
 
         if isinstance(vpc, Check):
-            sections = [*sections, Section("VPC", figure=vpc.figure)]
+            text = f"The run file's check, with {as_arguments(vpc.arguments)}."
+            sections = [*sections, Section("VPC", text, figure=vpc.figure)]
         self.problem.report(self.posterior, path, sections=sections, **look)
 
     def _replicates(self, n: int, events: Any, seed: int) -> "xr.Dataset":

@@ -70,6 +70,7 @@ class Cells:
     dropped: Sequence[str] = ()  # the columns that a saved result left out
     from_regimen: bool = False
     invents_ids: bool = False  # Its IDs only number its subjects, and are nobody's.
+    file: Sequence[str] = ()  # the name and the SHA-256 of the file that they were read from
 
     @classmethod
     def of(

@@ -1,6 +1,7 @@
 """Files to cells. The content tells the format, because the name's ending often does not."""
 
 import csv
+import hashlib
 import io
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +21,12 @@ _SAS_DATA_SET = bytes(12) + bytes.fromhex("c2ea8160b31411cf")
 
 def read_file(path: Path, reading: Reading, sheet: str | None) -> Cells:
     """The cells of a text, Excel, Parquet or SAS file."""
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return replace(_cells_in(path, reading, sheet), file=(path.name, digest))
+
+
+def _cells_in(path: Path, reading: Reading, sheet: str | None) -> Cells:
     import pandas as pd
 
     with path.open("rb") as file:

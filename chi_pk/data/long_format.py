@@ -25,6 +25,8 @@ from chi_pk.data.units import units_row
 
 _CODE = "That looks like a code for no value. Give the covariate's value, or leave the subject out."
 
+_FILE = "chi_pk file"  # among a frame's attrs
+
 
 class Keys(NamedTuple):
     """The names of the columns. ``None`` leaves doses or their durations unread."""
@@ -55,7 +57,9 @@ def read_long_file(path: Path, keys: Keys, reading: Reading, sheet: str | None =
                 cells.refuse_text(name, unread & cells.mapped(name, lambda c: is_ambiguous(str(c))))
             columns[key] = values if unread is None else np.where(unread, cells[name], values)
     others = [name for name in cells.columns if name not in map(cells.key, columns)]
-    return pd.DataFrame(columns | {name: cells[name] for name in others}, index=cells.rows)
+    frame = pd.DataFrame(columns | {name: cells[name] for name in others}, index=cells.rows)
+    frame.attrs[_FILE] = cells.file
+    return frame
 
 
 def _rows_of_data(cells: Cells, keys: Keys) -> Indices:
@@ -97,6 +101,7 @@ class LongFormat:
             np.arange(1, len(frame) + 1),
             index=frame.index,
             conventions=conventions or Conventions(),
+            file=frame.attrs.get(_FILE, ()),
         )
         self._subjects, self.ids = self._labels(keys.id)
         self._kinds, self.observables = self._labels(keys.observable)
@@ -145,7 +150,7 @@ class LongFormat:
         cells = Cells(
             "The data", columns, rows + 1, index=self.cells.index[rows], conventions=checked
         )
-        return EventTable(with_exact_times(cells))
+        return EventTable(with_exact_times(replace(cells, file=self.cells.file)))
 
     def covariate(self, name: str, observables: Mapping[str, Any]) -> Array:
         """Each subject's one value of the observable that the name maps to."""

@@ -15,6 +15,7 @@ from chi_pk.estimation.task import Settings
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.face.definition import ProblemDefinition
 from chi_pk.face.fit import Fit
+from chi_pk.numerics.seeding import noted
 from chi_pk.prediction.exposure import MEASURES
 
 if TYPE_CHECKING:
@@ -67,6 +68,9 @@ class ProblemModellingController(ProblemDefinition):
             networks, the number of ``restarts``.
         """
         settings = Settings.checked(method, use_prior, max_iterations, seed, options)
+        # Without a seed, networks start from their own.
+        if settings.method.is_stochastic and not self.likelihood().weights.networks:
+            settings = Settings.checked(method, use_prior, max_iterations, noted(seed), options)
         task, estimate = fitting.fit(self.likelihood(), settings, initial, omega, bounds, display)
         if task.has_failed(estimate):
             warnings.warn(f"The fit did not converge. {estimate.message}", ConvergenceWarning, 2)
@@ -188,7 +192,6 @@ class ProblemModellingController(ProblemDefinition):
             )
         settings = {
             "method": method,
-            "seed": seed,
             "n_draws": n_draws,
             "n_groups": n_groups,
         } | options
@@ -196,7 +199,7 @@ class ProblemModellingController(ProblemDefinition):
             options["extend"] = as_sampled(options["extend"], likelihood)
         groups = ChainGroups(likelihood, individual, n_draws, method, options, checkpoint)
         posterior = as_declared(groups.run(n_chains, n_groups, seed, client), likelihood)
-        record(posterior, likelihood, settings)
+        record(posterior, likelihood, settings | {"seed": groups.seed})
         if individual is not None and is_shared:
             posterior.attrs["subject"] = id_text(individual)  # Only its data count in `loo`.
         return posterior

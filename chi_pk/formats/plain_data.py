@@ -46,6 +46,7 @@ def study_from(plain: Plain) -> Study:
         repeated=frozenset(plain["repeated"]),
         reading=Reading(**plain["reading"]),
         conventions=Conventions(**plain["conventions"]),
+        file=tuple(plain.get("file", ())),
         **plain["cells"],
     )
     long = None

@@ -51,7 +51,9 @@ def problem_from(plain: Plain, models: Iterable[Any] = ()) -> tuple[Model, Study
 def saved_problem(likelihood: Likelihood, keep: Any = ()) -> Plain:
     """As results hold it: with the columns that it uses, and those to ``keep``."""
     model = likelihood.model
-    return plain_problem(model, without_unused(model, likelihood.study.keeping(keep)))
+    plain = plain_problem(model, without_unused(model, likelihood.study.keeping(keep)))
+    plain["data"]["file"] = list(likelihood.table.cells.file)  # No job's fingerprint needs it.
+    return plain
 
 
 def plain_fit(task: Task, estimate: Estimate, keep: Any = ()) -> Plain:

@@ -1,9 +1,16 @@
-"""Seeding code that draws from NumPy's global generator, as all of PINTS does."""
+"""Seeds that can be written down, and NumPy's global generator, which all of PINTS draws from."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+
+from chi_pk.arrays import Seed
+
+
+def noted(seed: Seed) -> Seed:
+    """The user's seed, or in place of none a random one, with which the work can be repeated."""
+    return int(np.random.default_rng().integers(2**63)) if seed is None else seed
 
 
 @contextmanager

@@ -174,7 +174,12 @@ def fit_report(
         *([("Networks", lambda: _networks(fit))] if fit.task.fitted.weights.networks else []),
         ("Iterations", iterations),
     ]
-    parts.append(report.run_part(tables, _settings(fit), seed))
+    own = (
+        {"Arguments of the VPC": report.as_arguments(vpc.arguments)}
+        if hasattr(vpc, "arguments")
+        else {}
+    )
+    parts.append(report.run_part(tables, _settings(fit) | own, seed))
     outcome, *lines = headlines(fit)
     subtitle = f"{outcome}. " * bool(title) + ".\n".join(lines) + "."
     report.write_report(path, title or outcome, subtitle, lambda: findings(fit), parts)

@@ -229,7 +229,7 @@ def _settings(samples: xr.Dataset) -> dict[str, Any]:
     given = json.loads(samples.attrs.get(SETTINGS, "{}"))
     given |= {"n_chains": samples.sizes["chain"], "individual": samples.attrs.get("subject")}
     seed = given.pop("seed", None)
-    arguments = ", ".join(f"{name}={value!r}" for name, value in given.items() if value is not None)
+    arguments = report.as_arguments(given)
     return {
         "Arguments of sample": arguments if SETTINGS in samples.attrs else "not recorded",
         "Seed of the sampler": "not recorded" if seed is None else seed,

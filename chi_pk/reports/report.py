@@ -5,7 +5,6 @@ import platform
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import metadata
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -182,12 +181,10 @@ def run_part(tables: StudyTables, settings: Mapping[str, Any], seed: int) -> Par
     """What is needed to repeat the run."""
 
     def section() -> Section:
-        cells = tables.likelihood.table.cells
         rows = {
             **settings,
-            "Seed of this report": seed,
-            "Data": PurePath(cells.source).name if cells.from_file else "a table in memory",
-            "SHA-256 of the data as read": tables.digest(),
+            "Seed of the page's own simulations": seed,
+            **tables.origin(),
             "chi-pk": chi_pk.__version__,
             "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
             "Libraries": ", ".join(f"{name} {metadata.version(name)}" for name in LIBRARIES),
@@ -195,6 +192,11 @@ def run_part(tables: StudyTables, settings: Mapping[str, Any], seed: int) -> Par
         return Section("", "The versions are those that wrote this page.", table=facts(rows))
 
     return "To repeat the run", section
+
+
+def as_arguments(given: Mapping[str, Any]) -> str:
+    """As they are typed in a call."""
+    return ", ".join(f"{name}={value!r}" for name, value in given.items() if value is not None)
 
 
 def facts(rows: Mapping[str, Any]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chi_pk.arrays import Seed, whole_number
+from chi_pk.numerics.seeding import noted
 from chi_pk.prediction.exposure import MEASURES
 from chi_pk.results.estimates import Estimates
 
@@ -206,13 +207,13 @@ class Result(Estimates):
         from chi_pk.results.tables import Observed
         from chi_pk.results.vpc import Check
 
-        n, rng = whole_number(n, "n", 2), np.random.default_rng(seed)
+        n, rng = whole_number(n, "n", 2), np.random.default_rng(seed := noted(seed))
         observed, bins = Observed(self.individuals), checked_bins(bins)
         levels = np.unique(np.asarray(quantiles, dtype=float))
         check = Check(
             observed, n, x, bins, stratify, prediction_corrected, rng, levels, level, lloq
         )
-        return check.run(log_y, units)
+        return check.run(log_y, units, seed)
 
     def covariate_effects(
         self,

@@ -209,10 +209,20 @@ class StudyTables:
             parts.append(f"Samples left out, for a missing DV or MDV 1: {n_unused:,}")
         return ". ".join(parts) + "."
 
-    def digest(self) -> str:
-        """The SHA-256 of the table as it was understood."""
-        text = self.frame.to_csv(index=False, lineterminator="\n")
-        return hashlib.sha256(text.encode()).hexdigest()
+    def origin(self) -> dict[str, str]:
+        """Where the data came from, with the hash of their file and that of the rows in use."""
+        cells, text = (
+            self.likelihood.table.cells,
+            self.frame.to_csv(index=False, lineterminator="\n"),
+        )
+        rows = {
+            "Data": "a file, whose name was not kept" if cells.from_file else "a table in memory"
+        }
+        if cells.file:
+            rows = dict(zip(["Data", "SHA-256 of that file"], cells.file, strict=True))
+        return rows | {
+            "SHA-256 of its rows as understood": hashlib.sha256(text.encode()).hexdigest()
+        }
 
 
 def _span(values: Any) -> str:

@@ -45,6 +45,7 @@ class VPC:
         proportions: A row for each bin and ``category``: of a discrete output, or beyond a limit.
         survival: A row for each time of the Kaplan-Meier curves.
         points: The continuous observations as they are drawn, after any prediction correction.
+        arguments: Those with which ``Fit.vpc`` repeats it, the seed among them.
     """
 
     quantiles: pd.DataFrame
@@ -54,6 +55,7 @@ class VPC:
     _look: dict[str, Any]
     _likelihood: Likelihood
     _units: Mapping[str, str] | None
+    arguments: Mapping[str, Any]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -108,7 +110,7 @@ class Check:
                 f'prediction_corrected is True, False or "additive", not {self.corrected!r}.'
             )
 
-    def run(self, log_y: bool, units: Mapping[str, str] | None) -> VPC:
+    def run(self, log_y: bool, units: Mapping[str, str] | None, seed: Any) -> VPC:
         """Simulate, and compare."""
         names = [name for name in name_list(self.stratify) if key_of(name) != "DVID"]
         strata = list(dict.fromkeys(key_of(name) if name in _OURS else name for name in names))
@@ -129,7 +131,13 @@ class Check:
             survival = pd.concat(map(self._survival, events), ignore_index=True)
         look = {"x": self.x, "strata": strata, "n": self.n, "level": self.level}
         look |= {"corrected": bool(self.corrected), "log_y": log_y, "left_out": left_out}
-        return VPC(quantiles, proportions, survival, points, look, self.observed.likelihood, units)
+        given = {"n": self.n, "x": self.x, "bins": self.bins, "stratify": names or None}
+        given |= {"prediction_corrected": self.corrected, "quantiles": self.quantiles}
+        given |= {"level": self.level, "lloq": self.lloq}
+        given = {key: np.asarray(own).tolist() for key, own in given.items() if own is not None}
+        given |= {"seed": int(seed)} if isinstance(seed, int | np.integer) else {}
+        tables = quantiles, proportions, survival, points
+        return VPC(*tables, look, self.observed.likelihood, units, given)
 
     @property
     def _thetas(self) -> Array:

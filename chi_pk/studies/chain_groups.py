@@ -14,6 +14,7 @@ from chi_pk.formats.plain_problem import plain_problem
 from chi_pk.jobs.journal import FileJournal
 from chi_pk.jobs.runner import Checkpoint, Runner, generator, root_seed
 from chi_pk.likelihood.likelihood import Likelihood
+from chi_pk.numerics.seeding import noted
 from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import divergences, statistic
 from chi_pk.sampling.draws import INTERRUPTED
@@ -41,6 +42,7 @@ class ChainGroups:
     options: dict[str, Any]
     checkpoint: Checkpoint
     is_local: bool = True  # A cluster's workers share no disk, so only finished groups are kept.
+    seed: Seed = None  # after a run, the one that repeats it
 
     def plain(self) -> Any:
         options = dict(self.options)
@@ -58,10 +60,11 @@ class ChainGroups:
     def _draws(self, job: Job, reading: bool = False) -> xr.Dataset:
         """One group's, from its journal on. With ``reading``, only those that the journal has."""
         (n_chains, seed), journal, finished = job, None, False
+        seed = noted(seed) if self.options.get("extend") is None else seed
         if self.checkpoint is not False and self.is_local:
-            own = root_seed(seed) if seed is None and self.options.get("extend") is None else seed
-            journal = FileJournal(lambda: [self.plain(), job], self.checkpoint, own, reading)
+            journal = FileJournal(lambda: [self.plain(), job], self.checkpoint, seed, reading)
             seed = journal.seed
+        self.seed = seed
         try:
             if reading and not (journal and journal.entries):
                 raise KeyboardInterrupt
@@ -136,7 +139,7 @@ class ChainGroups:
                 groups = [xr.Dataset.from_dict(group) for group in runner.map_all(jobs)]
         except KeyboardInterrupt as stop:
             groups = self._so_far(jobs, runner.results, stop)
-        posterior = _joined(groups) if groups[1:] else groups[0]
+        posterior, self.seed = _joined(groups) if groups[1:] else groups[0], root
         if is_nuts:
             depth = self.options.get("max_tree_depth", method.max_tree_depth)
             judge(posterior, depth).warn()

@@ -1,5 +1,6 @@
 """Tables from run files and commands are those of Python, and a report can be written again."""
 
+import hashlib
 import shutil
 
 import numpy as np
@@ -145,14 +146,17 @@ def test_the_data_are_never_replaced(results):
 
 def test_view_writes_the_report_of_the_run(results, tmp_path):
     page = (results / "report.html").read_text(encoding="utf-8")
-    assert "chi-pk run study.toml --seed=3" in page
+    assert "chi-pk run study.toml --seed=3" in page and "seed=7" in page
+    assert (
+        digest := hashlib.sha256(results.with_name("data.csv").read_bytes()).hexdigest()
+    ) in page
     command("view", results, "--out", tmp_path / "again.html")
     assert (tmp_path / "again.html").read_text(encoding="utf-8") == page
 
     moved = shutil.copytree(results, tmp_path / "moved")
     assert "have moved" in command("view", moved, "--out", tmp_path / "moved.html").stderr
     page = (tmp_path / "moved.html").read_text(encoding="utf-8")
-    assert all(text in page for text in ("My study", "L/h", "study.toml", "half_life"))
+    assert all(text in page for text in ("My study", "L/h", "data.csv", "half_life", digest))
 
 
 @pytest.mark.parametrize(
