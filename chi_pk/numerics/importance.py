@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from chi_pk.arrays import LOG_SQRT_2PI, Array
-from chi_pk.numerics.matrices import by_subject, outer, products, squares
+from chi_pk.numerics.matrices import by_subject, outer, products, squares, times
 
 # Draws come from a Gaussian fitted to the subject, from a wider one, and from the population. The
 # last two bound the weights where the first misses a tail or a second mode.
-WIDTHS = (1.0, 1.8)
+WIDE = 3.0  # the wider one's variance is greater by this over √k
 BLOCK = (88, 32, 8)
-N_PILOTS = 2
+MOST_PILOTS = 4
+SETTLED = 0.2  # how far a pilot may move the Gaussians, as a mean of twice the divergence
 
 
 class Gaussians(NamedTuple):
@@ -51,9 +52,10 @@ class Importance:
         rng: np.random.Generator,
     ):
         self._log_joint, self.fitted, self._standard, self._rng = log_joint, guess, standard, rng
-        for _ in range(N_PILOTS):
+        for _ in range(MOST_PILOTS):
             z, values, log_weights = self.draw(BLOCK)
-            self._refit(z, log_weights)
+            if self._refit(z, log_weights) < SETTLED:
+                break
         self.best = z[values.argmax(0), np.arange(z.shape[1])]
 
     def draw(self, counts: Sequence[int]) -> tuple[Array, Array, Array]:
@@ -64,23 +66,29 @@ class Importance:
         centre[self._standard], sd[self._standard] = 0, 1
         population = Gaussians(centre, np.diag(sd)[None])
         near, wide, far = (normal_points(n, self._rng.random((*mean.shape, 2))) for n in counts)
-        own = self.fitted.at(np.concatenate([WIDTHS[0] * near, WIDTHS[1] * wide]))
+        width = (1 + WIDE / mean.shape[1] ** 0.5) ** 0.5
+        own = self.fitted.at(np.concatenate([near, width * wide]))
         z = np.concatenate([own, centre + sd * far])
-        sources = self.fitted.log_densities(z, WIDTHS) + population.log_densities(z, [1])
+        sources = self.fitted.log_densities(z, [1, width]) + population.log_densities(z, [1])
         values = self._log_joint(z)
         return z, values, values - log_mixture(sources, counts)
 
-    def _refit(self, z: Array, log_weights: Array) -> None:
-        """Move towards the weighted draws, as far as their effective number allows."""
-        mean, root = self.fitted
+    def _refit(self, z: Array, log_weights: Array) -> float:
+        """Move towards the weighted draws, as far as that is no noise (James and Stein, 1961)."""
+        (mean, root), k = self.fitted, z.shape[2]
         weights = np.nan_to_num(np.exp(log_weights - log_mean(log_weights))) / len(z)
-        effective, k = weights.sum(0) / np.maximum((weights**2).sum(0), 1 / len(z)), z.shape[2]
-        trust = effective / (effective + 4 + 2 * k * np.sqrt(k))
-        weighted, away = (trust * weights)[..., None], z - mean
-        shift = (weighted * away).sum(0)
-        covariance = (1 - trust)[:, None, None] * root @ root.mT
-        covariance += products(weighted * away, away) - outer(shift, shift)
-        self.fitted = Gaussians(mean + shift, np.linalg.cholesky(covariance))
+        away = by_subject(np.linalg.inv(root).astype(float), z - mean)
+        weighted = weights[..., None] * away
+        shift = weighted.sum(0)
+        change = products(weighted, away) - outer(shift, shift) - np.eye(k)
+        sizes = np.array([squares(shift), squares(change).sum(1) / 2]) + 1e-300
+        lengths = squares(away)
+        noise = (weights**2 * np.array([2 * lengths, lengths**2 + k])).sum(1)  # twice, to be sure
+        # A few draws must not make it singular.
+        trust = np.maximum(1 - noise / sizes, 0) * weights.sum(0) / (1 + 4 * squares(weights.T))
+        factor = np.linalg.cholesky(np.eye(k) + trust[1, :, None, None] * change)
+        self.fitted = Gaussians(mean + times(root, trust[0, :, None] * shift), root @ factor)
+        return float(np.sum(trust**2 * sizes) / len(mean))
 
 
 def log_mixture(log_densities: Sequence[Array], shares: Sequence[float]) -> Array:

@@ -330,3 +330,48 @@ def test_vem_gradient_through_a_network_matches_differences():
         point, step = bound.at(x, None), 1e-3 * rng.normal(size=len(x))
         rise = bound.at(x + step, point).value - bound.at(x - step, point).value
     assert rise / 2 == pytest.approx(point.gradient @ step, rel=2e-3)
+
+
+def test_a_tiny_error_is_not_drowned_by_the_solvers():
+    rng = np.random.default_rng(8)
+    y = 10 / (1 + rng.lognormal(-1, 0.3, (10, 1)) * 10 * T) + rng.normal(0, 1e-5, (10, 4))
+    start, fits = {"b": 0.4, "Sigma": 1e-4}, []
+    for equations in ("dot(y) = -b * y^2\ninit(y) = 10", "y = 10 / (1 + b * 10 * t)"):
+        fits.append(
+            problem_of(equations, y, {"b": chi.LogNormalModel()}).fit("saem", start, seed=1)
+        )
+    assert fits[0].converged
+    assert fits[0].ofv == pytest.approx(fits[1].ofv, abs=0.1)
+
+
+def test_many_effects_are_integrated_to_their_closed_form():
+    y = np.random.default_rng(9).normal(5, 1, (6, 24))
+    problem = problem_of(
+        "y = a", y, {"a": chi.GaussianModel()}, None, range(24), OCC=np.arange(24) // 2
+    )
+    problem.set_occasions("OCC", ["a"])
+    values = {"a": 5, "Std. a": 1, "Std. a between occasions": 1, "Sigma": 0.5}
+    covariance = 1 + np.kron(np.eye(12), np.ones((2, 2))) + 0.25 * np.eye(24)
+    expected = stats.multivariate_normal(np.full(24, 5), covariance).logpdf(y).sum()
+    fit = problem.fit("saem", values, max_iterations=0, seed=1, n_importance=512)
+    assert fit.log_likelihood == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.slow
+def test_saem_follows_a_flat_ridge():
+    """A run of 1,000 iterations ends at -751.4, and the level score alone stops at -748.5."""
+    equations = """
+        conc = central / V1
+        dot(depot) = -ka * depot
+        dot(central) = ka * depot - (CL + Q) * conc + Q / V2 * peripheral
+        dot(peripheral) = Q * conc - Q / V2 * peripheral
+    """
+    model = chi.EquationModel(equations, ["conc"])
+    problem = chi.ProblemModellingController(model, chi.CombinedGaussianErrorModel())
+    problem.fix_parameters({"Sigma base": 0.001})
+    problem.set_data(chi.library.DataLibrary().path("two_compartment"))
+    start = {"ka": 1, "CL": 1, "V1": 20, "Q": 0.5, "V2": 100}
+    problem.set_population_model({tuple(start): chi.MultivariateLogNormalModel(5)})
+    fit = problem.fit("saem", start, dict.fromkeys(start, 0.05), seed=1)
+    assert fit.converged
+    assert fit.ofv < -749.5

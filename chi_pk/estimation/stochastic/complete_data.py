@@ -14,6 +14,8 @@ from chi_pk.estimation.omega_parameterisation import Placement
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.population.flat import Evaluation
 
+REL_TOL = 1e-4  # of the solver, where its error is lost in that of Monte Carlo
+
 
 class Draws(NamedTuple):
     """Values of the effects, scored at one θ. A failure scores ``-inf`` with gradients of 0."""
@@ -51,6 +53,24 @@ class CompleteData:
         self.is_compiled = submodels.dynamics.description is not None
         self._varying = tuple(dim for dim in self._wrt if dim in self.flat.hierarchical_dims)
         self.has_many_pooled = self.is_compiled and len(self._wrt) > 2 * len(self._varying) + 2
+
+    def coarsen(self, rel_tol: float = REL_TOL) -> None:
+        """Solve to this tolerance from now on, unless the user has set one."""
+        self.subjects, self._rel_tol = self.likelihood.subjects.with_tolerance(rel_tol), rel_tol
+
+    def refine(self, psi: Array, error: float) -> bool:
+        """Solve finely enough for this RMS error in the log-likelihoods; say if that is finer."""
+        exact, before = self.likelihood.subjects, self.subjects
+        values = exact.values(psi, self._wrt[: self.is_compiled]) if before is not exact else 0
+        while self.subjects is not exact:
+            errors = np.nan_to_num(
+                self.subjects.values(psi, self._wrt[: self.is_compiled]) - values
+            )
+            if np.mean(errors**2) < error**2:
+                break
+            self.coarsen(self._rel_tol / 30)
+            self.subjects = self.subjects if self._rel_tol > 1e-8 else exact
+        return self.subjects is not before
 
     def reach(self, x: Array) -> Array:
         """The length of a long step in each search coordinate."""

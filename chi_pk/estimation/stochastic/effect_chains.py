@@ -7,8 +7,9 @@ from chi_pk.estimation.stochastic.complete_data import CompleteData, Draws
 from chi_pk.numerics.matrices import by_subject, squares
 from chi_pk.numerics.quasi_newton import Dense, whitened_descent
 
-TARGET_ACCEPTANCE = 0.5
-POPULATION_SHARE = 0.3  # of proposals; they let a chain change its mode
+TARGET_ACCEPTANCE = 0.6
+# Of the proposals, while climbing and later. Those from the population let a chain change its mode.
+CLIMBING_SHARE, POPULATION_SHARE = 0.3, 0.1
 LONGEST_DRIFT = 3.0  # in population SDs
 N_STARTS = 12
 
@@ -83,7 +84,8 @@ class Sampler:
         width = np.sqrt(size * (2 - size))
         move = size * self._drift(draws, root) + width * noise
         proposal = z + by_subject(root, move)
-        anew: Mask = kind < POPULATION_SHARE * self._standard.any()
+        share = CLIMBING_SHARE if climbing else POPULATION_SHARE
+        anew: Mask = kind < share * self._standard.any()
         # Some draw all of their effects anew, and most only a few.
         luck_of = rng.random(z[anew].shape)
         redrawn = luck_of <= np.maximum(spread[anew] ** 2, luck_of.min(1))[:, None]

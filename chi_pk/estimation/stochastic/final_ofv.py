@@ -10,6 +10,7 @@ from chi_pk.estimation.stochastic.effect_chains import modes_from
 from chi_pk.estimation.stochastic.importance import marginal_likelihood
 from chi_pk.numerics.importance import Gaussians
 
+SOLVER_ERROR = 1e-3  # in a subject's log-likelihood
 NEGLIGIBLE = 0.01  # of -2 log L: a parameter is at 0 if it costs less to put it there
 
 
@@ -29,6 +30,7 @@ def final_estimate(
     """
     coordinates = data.coordinates
     theta = data.start if x is coordinates.start else coordinates.to_theta(x)
+    data.refine(data.population(theta, guess.mean[None]).psi, SOLVER_ERROR)
     marginal = marginal_likelihood(data, theta, guess, rng, 1 if interrupted else n_importance)
     z = modes_from(data, theta, marginal.best[None], marginal.fitted.root, 1e-11)[0][0]
     result = Estimate(theta, z, data.likelihood.psi(theta, z), marginal.by_subject, False, message)

@@ -10,9 +10,10 @@ from chi_pk.estimation.stochastic.class_modes import ClassModes
 from chi_pk.estimation.stochastic.complete_data import CompleteData
 from chi_pk.numerics.importance import BLOCK, Gaussians, Importance, log_mean
 
-FEWEST_BLOCKS = 4
+FEWEST_BLOCKS = 4  # from which the error is known; 2 will do for many subjects
 TARGET_ERROR = 0.02  # of -2 log L
-MOST_DRAWS = 8192  # for each subject, unless the user asks for more
+MOST_DRAWS = (1024, 8192)  # for each subject, unless the user asks for more
+MOST_ROWS = 250_000  # It chooses between those.
 USUAL_ROWS = 60_000  # Beyond this many solves in all, an error of ROUGH_ERROR·√n_ids will do.
 ROUGH_ERROR = 0.04
 
@@ -48,14 +49,16 @@ def marginal_likelihood(
     counts, blocks = [multiple * count for count in BLOCK], []
     while True:
         blocks.append(np.logaddexp.reduce([log_mean(own.draw(counts)[2]) for own in samplers]))
-        if len(blocks) < FEWEST_BLOCKS:
+        if len(blocks) < (FEWEST_BLOCKS if n_ids < 100 else 2):
             continue
         estimate, drawn = log_mean(np.array(blocks)), sum(counts) * len(blocks)
         variance = np.exp(blocks - estimate).var(0, ddof=1) / len(blocks)
         error = 2 * float(np.sqrt(variance.sum()))
         is_cheap = drawn * n_ids < USUAL_ROWS and data.is_compiled
         enough = TARGET_ERROR if is_cheap else ROUGH_ERROR * n_ids**0.5
-        if drawn >= (n_draws or MOST_DRAWS) or not (n_draws or error > enough):
+        if drawn >= (n_draws or np.clip(MOST_ROWS / n_ids, *MOST_DRAWS)) or not (
+            n_draws or error > enough
+        ):
             # The logarithm of a mean is too low by half its variance.
             ofv = -2 * estimate - np.nan_to_num(variance)
             return MonteCarloOfv(ofv, error, samplers[0].fitted, samplers[0].best)

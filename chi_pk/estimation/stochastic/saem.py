@@ -5,9 +5,12 @@ statistics, which pooled parameters lack, the M step is one Newton step on the s
 estimate is the mean of the later iterates (Polyak and Juditsky, 1992).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from chi_pk.arrays import Array, whole_number
+from chi_pk.estimation.coordinates import Coordinates
 from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.estimation.stochastic.complete_data import CompleteData
 from chi_pk.estimation.stochastic.final_ofv import final_estimate
@@ -18,10 +21,13 @@ from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.numerics.matrices import squares
 
 MAX_ITERATIONS = 1000
+MOST_CHAINS = 32
+NUMBERS = 24_000  # of derivatives: a batch of fewer costs hardly less
 N_WARMING = 6  # rounds of simulation at a fixed θ
 N_EXPLORING = 8  # iterations at least
 MOST_EXPLORING = 80
 PATIENCE = 100  # iterations, until which less than the tolerance is asked for
+RIDGE_PATIENCE = 220
 MOST_MOMENTUM = 0.8
 EXPLORING_JITTER, JITTER = 0.5, 0.2  # the most noise in a step, in standard errors
 DECAY = 20  # iterations
@@ -37,7 +43,7 @@ def estimate(
     monitor: Monitor,
     *,
     n_chains: int | None = None,
-    tolerance: float = 0.07,
+    tolerance: float = 0.1,
     n_importance: int | None = None,
 ) -> Estimate:
     """Maximise the marginal likelihood, times any prior.
@@ -46,8 +52,10 @@ def estimate(
     ``tolerance`` standard errors of the maximum, as a root mean square over the parameters.
     """
     data = CompleteData(likelihood, theta)
+    data.coarsen()
+    most = n_chains or (MOST_CHAINS if data.is_compiled else 8)
     if n_chains is None:
-        n_chains = (32 if likelihood.n_ids <= 16 else 16) if data.is_compiled else 8
+        n_chains = min(max(int(1 / _work_of(data)), 4), most)
     n_importance = n_importance and whole_number(n_importance, "n_importance", 1)
     if not tolerance > 0:
         raise ValueError(f"tolerance must be positive, not {tolerance!r}.")
@@ -60,40 +68,43 @@ def estimate(
         state.change_modes()
     monitor.record(theta, state.rough_objective())
 
-    information, message, interrupted = None, "Evaluated at the start, without a search.", False
+    end, interrupted = _End(state.x, None, "Evaluated at the start, without a search."), False
     try:
-        if limit:
-            information, message = _iterate(state, limit, tolerance, monitor)
+        end = _iterate(state, limit, tolerance, most, monitor) if limit else end
     except KeyboardInterrupt:
-        message, interrupted = "Interrupted.", True
-    guess = state.guess()
+        end, interrupted = _End(state.x, None, "Interrupted."), True
+    x, information, message = end
     return final_estimate(
-        data, state.x, guess, rng, n_importance, information, message, interrupted
+        data, x, state.guess(x), rng, n_importance, information, message, interrupted
     )
 
 
-def _iterate(
-    state: State, limit: int, tolerance: float, monitor: Monitor
-) -> tuple[Array | None, str]:
-    """Explore with full steps, then average with shrinking ones. ``state.x`` ends as the mean.
+class _End(NamedTuple):
+    x: Array
+    information: Array | None  # the Hessian's diagonal, if it has converged
+    message: str
 
-    The result is the Hessian's diagonal if it has converged, and the reason for stopping.
-    """
-    exploring, calm = True, 0
+
+def _iterate(
+    state: State, limit: int, tolerance: float, most_chains: int, monitor: Monitor
+) -> _End:
+    """Explore with full steps, then average with shrinking ones."""
+    exploring, calm, work, middle = True, 0, 0.0, state.x
     trail: list[tuple[Array, Score, Array]] = []
     for iteration in range(1, limit + 1):
         state.simulate(2 if exploring else 1, climbing=exploring and not calm)
         score = state.working.score(state.x, state.draws)
-        slope, noise = _errors(state, score)
+        (slope, noise), n_chains = _errors(state, score), len(score.by_chain)
         monitor.record(state.theta, state.rough_objective(), slope * np.sqrt(len(state.x)))
+        work += max(n_chains * _work_of(state.data), 1) / PATIENCE
         # The score's variance is the missing information, which is what slows EM down.
-        momentum = min(MOST_MOMENTUM, 2 * noise**2 * len(score.by_chain))
+        momentum = min(MOST_MOMENTUM, 2 * noise**2 * n_chains)
         if exploring:
             calm = calm + 1 if slope < 2 * noise + 0.1 else 0
             exploring = iteration < N_EXPLORING or (calm < 3 and iteration < MOST_EXPLORING)
             momentum *= iteration > N_EXPLORING
-            state.maximise(score, EXPLORING_JITTER / max(noise, EXPLORING_JITTER), 0.5, momentum)
-            if not exploring and state.change_modes():
+            state.maximise(score, EXPLORING_JITTER / max(noise, EXPLORING_JITTER), True, momentum)
+            if not exploring and (state.refine() or state.change_modes()):
                 exploring, calm = True, 0
             continue
 
@@ -104,28 +115,60 @@ def _iterate(
                 trail.clear()
                 continue
             mean = Score._make(np.mean(part, 0) for part in zip(*scores, strict=True))
-            slope, error = _errors(state, mean)
-            # Precision that comes cheaply is taken.
-            goal = tolerance * min(1, 0.25 + 0.75 * (iteration / PATIENCE) ** 2)
-            converged = error < goal and slope < max(error, goal / 2)
-            if converged and len(trail) > 2 * WINDOW and state.change_modes():
+            (slope, error), middle = _errors(state, mean), _middle(np.array(xs), state.coordinates)
+            goal = tolerance * min(
+                1, 0.18 + 0.52 * work**2
+            )  # Precision that comes cheaply is taken.
+            is_level = error < goal and slope < max(error, goal / 2)
+            # Along a ridge, a slight slope adds up. The longer it has run, the more it must yield.
+            least = tolerance * max(0.35, (iteration / RIDGE_PATIENCE) ** 3)
+            if is_level and slope * _travel(np.array(xs), state, mean) < least:
+                if not (state.refine() or (len(trail) > 2 * WINDOW and state.change_modes())):
+                    message = "The search ended at a minimum, within its Monte Carlo error."
+                    return _End(middle, 2 * mean.information.diagonal(), message)
                 trail.clear()
                 continue
-            if converged or iteration == limit:
-                middle, ends = np.median(xs, 0), [state.coordinates.lower, state.coordinates.upper]
-                state.x = np.where((middle == ends).any(0), middle, np.mean(xs, 0))
-                for block in state.coordinates.placement.blocks:
-                    block.put_mean(np.array(xs), state.x)
-                if converged:
-                    message = "The search ended at a minimum, within its Monte Carlo error."
-                    return 2 * mean.information.diagonal(), message
-                break
+            n_left = len(trail) * ((error / tolerance) ** 2 - 1)
+            if len(trail) > WINDOW and n_left > PATIENCE and 2 * n_chains <= most_chains:
+                state.double()
+                trail.clear()
+                continue
         gain = JITTER / max(noise, JITTER) / np.sqrt(1 + len(trail) / DECAY)
-        state.maximise(score, gain, 0.85, momentum)
-    return None, (
-        f"Stopped at the limit of {limit} iterations, before the mean score had settled at 0. "
-        "Raise max_iterations or n_chains."
+        state.maximise(score, gain, False, momentum)
+    message = f"Stopped at the limit of {limit} iterations, before the mean score had settled at 0."
+    return _End(
+        middle if len(trail) >= WINDOW else state.x, None, f"{message} Raise max_iterations."
     )
+
+
+def _middle(xs: Array, coordinates: Coordinates) -> Array:
+    """The iterates' mean, or a bound on which most of them lie."""
+    median = np.median(xs, 0)
+    x = np.where((median == [coordinates.lower, coordinates.upper]).any(0), median, xs.mean(0))
+    for block in coordinates.placement.blocks:
+        block.put_mean(xs, x)
+    return x
+
+
+def _travel(xs: Array, state: State, score: Score) -> float:
+    """A parameter's furthest move between the iterates' halves, in standard errors, times √P.
+
+    A singular factor can turn without changing omega, so of a block only the SDs count.
+    """
+    coordinates = state.coordinates
+    ends = np.array([_middle(half, coordinates) for half in np.array_split(xs, 2)])
+    for block in coordinates.placement.blocks:
+        ends[:, block.sds] = [coordinates.to_theta(end)[block.sds] for end in ends]
+        ends[:, block.correlations] = 0
+    scales, axes = state.whitening(score.by_chain.mean(0), score)
+    errors = np.sqrt(axes**2 @ (1 / scales))
+    most = np.max(np.abs(ends[1] - ends[0]) / errors, initial=0, where=errors > 0)
+    return float(most * np.sqrt(len(scales)))
+
+
+def _work_of(data: CompleteData) -> float:
+    """That of one chain, as a share of the least that a batch costs."""
+    return data.subjects.counts.sum() * data.flat.n_dim / NUMBERS
 
 
 def _errors(state: State, score: Score) -> tuple[float, float]:
@@ -144,7 +187,9 @@ def _finds_jumps(residuals: Array, state: State) -> bool:
     working, (n_chains, n_ids, _) = state.working, residuals.shape
     spread = np.sqrt(squares(state.root[:, working.columns]))
     mean, variance = residuals.mean(0), residuals.var(0, ddof=1) / n_chains
-    statistic = np.fmin(mean**2 / (variance + (0.01 / spread) ** 2), 30).mean(0)
+    # Student's t², made about χ² however few the chains are (Wallace, 1959).
+    t_squared = mean**2 / (variance + (0.01 / spread) ** 2)
+    statistic = np.fmin((n_chains - 1.5) * np.log1p(t_squared / (n_chains - 1)), 30).mean(0)
     suspects = np.flatnonzero((statistic > 1.3 + 6 / np.sqrt(n_ids)) & ~working.centred)
     if len(suspects):
         columns = [working.columns[suspect] for suspect in suspects]

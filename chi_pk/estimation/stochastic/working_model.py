@@ -54,6 +54,8 @@ class WorkingModel:
         # An error parameter's observed curvature may be negative, which a covariance cannot be.
         n_mechanistic = len(data.subjects.submodels.wrt)
         self._errors = [dim for dim in flat.hierarchical_dims if dim >= n_mechanistic]
+        self._pooled_errors = sorted(set(range(n_mechanistic, flat.n_dim)) - set(self._errors))
+        self._moments = np.zeros(1 + len(self._pooled_errors))
         self.curvature = np.zeros((flat.n_ids, flat.n_dim, flat.n_dim))
 
     def place(self, thetas: Array, z: Array) -> Frame:
@@ -68,7 +70,7 @@ class WorkingModel:
     def learn(self, psi: Array, information: Array, weight: float) -> None:
         """Mix in the information in ψ at some draws."""
         slopes = self._slopes(psi)
-        information *= slopes[..., None] * slopes[..., None, :]
+        information = information * slopes[..., None] * slopes[..., None, :]
         for dim in self._errors:
             own = np.abs(information[..., dim, dim])
             information[..., dim, :] = information[..., dim] = 0
@@ -91,8 +93,8 @@ class WorkingModel:
         factor[..., self.columns] = at.factor
         return scales[:, None] * _root(self.curvature, factor)
 
-    def carry(self, draws: Draws, old: Frame, new: Frame) -> tuple[Array, Array]:
-        """The draws moved as their conditional Gaussian moves, and the map's log-determinants."""
+    def carry(self, draws: Draws, old: Frame, new: Frame, moved: Array) -> tuple[Array, Array]:
+        """``moved`` as the draws' conditional Gaussian moves, and the map's log-determinants."""
         curvature, z = self._held(old), draws.z[..., self.columns]
         slope = (draws.d_psi * self._slopes(draws.psi)).mean(0)[..., None]
         centre = old.mean[..., None] + old.factor @ z.mean(0)[..., None]
@@ -102,8 +104,10 @@ class WorkingModel:
             pull = factor.mT @ (slope + curvature @ (centre - mean[..., None]))
             means.append((root @ (root.mT @ pull))[..., 0])
         change = roots[1] @ np.linalg.inv(roots[0])
-        moved = draws.z.copy()
-        moved[..., self.columns] = means[1] + by_subject(change, z - means[0])
+        moved = moved.copy()
+        moved[..., self.columns] = means[1] + by_subject(
+            change, moved[..., self.columns] - means[0]
+        )
         return moved, np.log(change.diagonal(0, 1, 2)).sum(1)
 
     def score(self, x: Array, draws: Draws) -> Score:
@@ -151,9 +155,9 @@ class WorkingModel:
         gradient = draws.d_psi * self._slopes(draws.psi)
         gradient[..., self._foreign] = 0
         remainder = gradient - by_subject(gain, s)
-        total = remainder.sum(0)
-        # A chain's own draw must not enter its coefficient.
-        others, newton = (total - remainder) / (n - 1), by_subject(covariance, s)
+        newton = by_subject(covariance, s)
+        self._steady_errors(remainder, z, s, newton, covariance)
+        total, others = remainder.sum(0), _others_mean(remainder)
         d_mean = slopes.mean.reshape(len(slopes.mean), -1)
         scores = remainder.reshape(n, -1) @ d_mean.T
         marginal = curvature - gain @ reach.mT
@@ -185,6 +189,20 @@ class WorkingModel:
             information[np.ix_(spreading, spreading)] += own
         return scores, information
 
+    def _steady_errors(
+        self, remainder: Array, z: Array, s: Array, newton: Array, covariance: Array
+    ) -> None:
+        """Take from the scores of the RUV what follows the draws' distances from their means."""
+        away, smooth = z - _others_mean(z + newton), ~self.centred
+        variate = np.vecdot(s * smooth, away - by_subject(covariance, away))
+        variate += (1 - covariance.diagonal(0, 1, 2)) @ smooth
+        deviation, own = variate - variate.mean(0), remainder[..., self._pooled_errors]
+        # The coefficients are those of a regression in earlier iterations.
+        slopes = np.nan_to_num(self._moments[1:] / self._moments[0], posinf=0, neginf=0)
+        remainder[..., self._pooled_errors] -= variate[..., None] * slopes
+        moments = np.append(np.vdot(deviation, variate), np.tensordot(deviation, own, 2))
+        self._moments = 0.7 * self._moments + np.nan_to_num(moments / moments[0])
+
     def _slopes(self, psi: Array) -> Array:
         slopes = np.ones(psi.shape)
         for link, dims in self._links:
@@ -199,6 +217,11 @@ class WorkingModel:
         chosen = np.isin(np.arange(variance.shape[1]), np.array(self.dims)[self.centred])
         extra = np.where(chosen & (variance > 0), PINNED / variance, 0)
         return self.curvature + extra[..., None] * np.eye(len(chosen))
+
+
+def _others_mean(values: Array) -> Array:
+    """For each chain. Its own draw must not enter the coefficient of a control variate."""
+    return (values.sum(0) - values) / (len(values) - 1)
 
 
 def _positive(matrix: Array) -> Array:
