@@ -10,6 +10,7 @@ from chi_pk.arrays import Array, Indices
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.posteriors.drawn_subjects import Posterior
 from chi_pk.prediction.conditional import conditional_draws
+from chi_pk.progress import Progress
 from chi_pk.results.estimates import Estimates
 
 N_DRAWS = 4000
@@ -50,7 +51,10 @@ class FitPosterior(Posterior):
                 "random effects. Use fit.exposure or fit.table, or a posterior."
             )
         own = np.empty((n, len(positions), len(dims)))
-        for column, position in enumerate(positions.tolist() if dims else ()):
+        wanted = Progress(
+            positions.tolist() if dims else [], "Drawing", unit="subject", leave=False
+        )
+        for column, position in enumerate(wanted):
             if position not in self._drawn:
                 rng = np.random.default_rng([self._seed, position])
                 subject = fitted.select(np.array([position]))

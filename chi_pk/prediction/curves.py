@@ -17,7 +17,8 @@ class Curves:
     """One variable of a schedule's subjects, as a function of time."""
 
     def __init__(self, variables: Variables, name: str, schedule: Schedule):
-        self._variables, self._output = variables, variables.names.index(name)
+        self._variables = variables.alone(name, np.unique(schedule.doses["state"]))
+        self._output = variables.names.index(name)
         opens = np.zeros(len(schedule.time) + 1, dtype=bool)
         opens[schedule.starts] = True
         for record in np.flatnonzero((np.diff(schedule.time) < 0) & ~opens[1:-1])[:1]:
@@ -37,21 +38,31 @@ class Curves:
         unsampled = replace(schedule, evid=evid, outputs=schedule.outputs[:0])
         self.schedule = unsampled.of_records(np.flatnonzero(kept))
 
-    def breaks(self, subject: int, start: float, end: float) -> Array:
-        """The window's ends, and the times in it at which the table makes a curve jump or bend."""
-        own = self.schedule.select([subject])
-        times = [own.time]
-        for first, dose in zip(own.time[own.is_dose], own.doses, strict=True):
-            length = dose["amount"] / dose["rate"] if dose["rate"] > 0 else dose["duration"]
-            for edge in {first, first + length}:
-                interval = dose["interval"] or np.inf
-                # At steady state an earlier infusion may still be running.
-                low = max(np.ceil((start - edge) / interval), -np.inf if dose["steady"] else 0)
-                high = min(np.floor((end - edge) / interval), dose["repeats"])
-                if high - low > MAX_BREAKS:
-                    raise ValueError(f"The window holds more doses than the limit, {MAX_BREAKS:,}.")
-                times.append(edge + dose["interval"] * np.arange(low, high + 1))
-        return np.unique(np.clip(np.concatenate([[start, end], *times]), start, end))
+    @np.errstate(all="ignore")
+    def breaks(self, starts: Array, ends: Array) -> tuple[Indices, Array]:
+        """Sorted subjects and times: each window's ends, and where the table bends a curve in it."""
+        own, everyone = self.schedule, np.arange(len(starts))
+        owners = np.repeat(everyone, np.diff(own.starts))
+        doses, firsts, dosed = np.tile(own.doses, 2), own.time[own.is_dose], owners[own.is_dose]
+        lengths = np.where(doses["rate"] > 0, doses["amount"] / doses["rate"], doses["duration"])
+        edges, dosed = np.concatenate([firsts, firsts + lengths[: len(firsts)]]), np.tile(dosed, 2)
+        intervals = np.where(doses["interval"] > 0, doses["interval"], np.inf)
+        # At steady state an earlier infusion may still be running.
+        earliest = np.where(doses["steady"] > 0, -np.inf, 0)
+        low = np.maximum(np.ceil((starts[dosed] - edges) / intervals), earliest)
+        high = np.minimum(np.floor((ends[dosed] - edges) / intervals), doses["repeats"])
+        if (high - low > MAX_BREAKS).any():
+            raise ValueError(f"The window holds more doses than the limit, {MAX_BREAKS:,}.")
+        counts = np.maximum(high - low + 1, 0).astype(np.int64)
+        of = np.repeat(np.arange(len(counts)), counts)
+        numbers = low[of] + np.arange(len(of)) - starts_of(counts)[of]
+        subjects = np.concatenate([everyone, everyone, owners, dosed[of]])
+        times = np.concatenate(
+            [starts, ends, own.time, edges[of] + doses["interval"][of] * numbers]
+        )
+        times = np.clip(times, starts[subjects], ends[subjects])
+        order = np.lexsort((times, subjects))
+        return subjects[order], times[order]
 
     def at(self, psi: Array, subjects: Indices, rows: Indices, times: Array) -> Array:
         """The value of each pair of a row and a time, which are sorted in that way.

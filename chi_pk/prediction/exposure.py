@@ -91,11 +91,10 @@ class Windows:
         margins = MARGIN * np.maximum(np.abs(self.starts), np.abs(self.ends))
         for i in np.flatnonzero(self.ends - self.starts <= 1e4 * margins)[:1]:
             raise ValueError(f"The window of subject {ids[i]} is empty. Give window=(start, end).")
-        breaks = [curves.breaks(i, self.starts[i], self.ends[i]) for i in range(len(ids))]
-        subjects = np.repeat(np.arange(len(ids)), [len(own) - 1 for own in breaks])
-        starts = np.concatenate([own[:-1] for own in breaks]) + margins[subjects]
-        widths = np.concatenate([np.diff(own) for own in breaks]) - 2 * margins[subjects]
-        cells = Cells(subjects, starts, widths).chosen(widths > margins[subjects])
+        owners, times = curves.breaks(self.starts, self.ends)
+        subjects, margin = owners[:-1], margins[owners[:-1]]
+        cells = Cells(subjects, times[:-1] + margin, np.diff(times) - 2 * margin)
+        cells = cells.chosen((cells.widths > margin) & (subjects == owners[1:]))
         shares = cells.widths / (self.ends - self.starts)[cells.rows]
         self._cells = cells.cut(np.ceil(FIRST_CELLS * shares).astype(np.int64))
         self._offsets = np.searchsorted(self._cells.rows, np.arange(len(ids) + 1))

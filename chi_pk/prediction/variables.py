@@ -1,8 +1,10 @@
 """Any of a model's variables and parameters, by the names that its author gave them."""
 
-from collections.abc import Collection, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import myokit
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
@@ -11,7 +13,8 @@ from chi_pk.kernel.solution import Simulator
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.occasions import key_now
 from chi_pk.model.dynamics import Equations
-from chi_pk.symbolic.expressions import Expression
+from chi_pk.symbolic.description import State
+from chi_pk.symbolic.expressions import Expression, balanced, reached
 
 
 class Variables:
@@ -66,6 +69,26 @@ class Variables:
         submodels = self._written.submodels
         everything = submodels.fixed.expand(psi) if self.parameters else psi
         return {name: everything[..., submodels.all_names.index(name)] for name in self.parameters}
+
+    def alone(self, name: str, dosed: Iterable[int]) -> "Variables":
+        """For this name only. The states that neither act on it nor are dosed stay at 0.
+
+        So a concentration needs no solve of its effects, and no steady state of a cumulative hazard.
+        """
+        dynamics, twin = self._dynamics, copy.copy(self)
+        if not isinstance(dynamics, Equations) or (own := dynamics.description).events:
+            return self
+        states = list(own.states)
+        roots = [dynamics.output_keys[self.names.index(name)], *(states[i] for i in dosed)]
+        causes = {
+            key: balanced(myokit.Plus, [state.derivative, state.initial, *state.modifiers.values()])
+            for key, state in own.states.items()
+        }
+        needed = reached(map(myokit.Name, roots), {**own.derived, **causes})
+        if idle := {key: State(myokit.Number(0)) for key in states if key not in needed}:
+            narrow = replace(own, states={**own.states, **idle})
+            vars(twin).update(_dynamics=dynamics.changed(description=narrow))
+        return twin
 
     def simulator(self, schedule: Schedule) -> Simulator:
         """The model bound to a schedule, whose ``outputs`` count among ``names``."""

@@ -89,14 +89,16 @@ class _Typical:
 
     def __init__(self, fitted: Likelihood, theta: Array, scenarios: Scenarios):
         self._fitted, self._written, self._scenarios = fitted, fitted.as_written, scenarios
-        self._theta, subjects = fitted.written_theta(theta[None]), scenarios.subjects
-        chosen = self._written.select(np.zeros(len(subjects), dtype=np.int64))
-        self._chosen = chosen.under(covariates=subjects[scenarios.population].to_numpy(float))
-        self._moved = {d for term in chosen.quantities.plan.terms if term.effect for d in term.dims}
+        self._theta = fitted.written_theta(theta[None])
+        # The median of heterogeneous parameters needs all subjects.
+        some = self._written if fitted.is_heterogeneous else self._written.select(np.zeros(1, int))
+        rows = scenarios.subjects[scenarios.population].to_numpy(float)
+        self._each = [some.under(covariates=np.tile(row, (some.n_ids, 1))) for row in rows]
 
     def parameters(self, thetas: Array) -> dict[str, Any]:
-        psi, quantities = self._psi(thetas, self._chosen), self._chosen.quantities
-        dims = (dim for dim in quantities.shown if dim in self._moved)
+        psi, quantities = self._psi(thetas, self._written), self._written.quantities
+        moved = {dim for term in quantities.plan.terms if term.effect for dim in term.dims}
+        dims = (dim for dim in quantities.shown if dim in moved)
         own = {quantities.dims[dim]: (psi[..., dim], self._scenarios.population) for dim in dims}
         if not in_equations(self._written):
             return own
@@ -108,6 +110,7 @@ class _Typical:
         if not isinstance(regimen, Regimen):
             raise ValueError("regimen must be a Regimen, as in chi.Regimen().dose(100).")
         written, subjects = self._written, self._scenarios.subjects
+        subjects = subjects.set_axis(range(1, len(subjects) + 1))
         columns = {
             key_of(column): 1 for column in written.occasions if key_of(column) not in subjects
         }
@@ -128,10 +131,9 @@ class _Typical:
 
     def _psi(self, thetas: Array, target: Likelihood) -> Array:
         """In the columns of a likelihood of these subjects."""
-        names, mixture = self._chosen.submodels.names, target.model.mixture
-        psi = self._chosen.typical(self._fitted.written_theta(thetas))
-        # Outside the Gaussian family a typical value is simulated, and its noise is no effect.
-        psi = np.where(np.isin(range(len(names)), [*self._moved]), psi, psi[:, :1])
+        names, mixture = self._written.submodels.names, target.model.mixture
+        thetas = self._fitted.written_theta(thetas)
+        psi = np.stack([each.typical(thetas)[:, 0] for each in self._each], axis=1)
         psi = psi[..., [names.index(name) for name in target.submodels.names]]
         if mixture:
             column = target.submodels.names.index(mixture.name)

@@ -82,6 +82,25 @@ def test_effects_on_exposure_with_classes_and_occasions():
     assert fit.exposure_summary(DAILY, uncertainty=None, by="RF")["estimate"].gt(0).all()
 
 
+def test_a_cumulative_hazard_does_not_hinder_the_steady_state_of_a_drug():
+    text = TEXT.replace("y ~ normal(x / V, 0.2)", "h = x / 1000\ndot(H) = h\ny ~ event(H, h)")
+    rows = table(times=(5.0,), WT=70, RF=["normal"] * 2 + ["severe"] * 2, DV=[np.nan, 0] * 2)
+    fit = text_problem(text, rows).fit("laplace", max_iterations=0)
+    found = fit.exposure(DAILY, (0, 24), "x")
+    assert_allclose(found["auc"], 100 * 20 / fit.individual_parameters["CL"], rtol=1e-6)
+
+
+def test_effects_beside_heterogeneous_and_truncated_parameters():
+    volume = chi.CovariatePopulationModel(chi.LogNormalModel(), chi.LinearCovariateModel(1, ["WT"]))
+    volume.set_population_parameters([(0, 0)])
+    for rate in (chi.HeterogeneousModel(), chi.TruncatedGaussianModel()):
+        problem = problem_of({"k": rate, "V": volume}, study())
+        values = dict.fromkeys(problem.get_parameter_names(), 0.1) | {"Log mean V WT": 0.01}
+        choices = {"reference": {"WT": 70}, "values": {"WT": 100}}
+        found = problem.covariate_effects(draws(values), regimen=DAILY, **choices)
+        assert_allclose(found["ratio"], np.exp(-0.3), rtol=1e-6)
+
+
 def test_quantiles_of_subgroups_and_their_intervals(fit):
     """Half of the bootstrap's rows have a clearance of 1, and half of 4."""
     rows = pd.DataFrame({"tvCL": [1.0, 4] * 10, "power": 0.0, "converged": True})
