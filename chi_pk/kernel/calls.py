@@ -13,7 +13,7 @@ from chi_pk.kernel.interrupts import Poll, watch
 from chi_pk.kernel.source import Variant, kernel_source
 from chi_pk.symbolic.system import System
 
-pack_job = struct.Struct("10P5q2d").pack
+pack_job = struct.Struct("11P5q2d").pack
 pack_call = struct.Struct("9P4q").pack
 
 _writing = threading.Lock()  # Writing the source adds nodes to a graph that models share.

@@ -12,8 +12,11 @@ from pathlib import Path
 TEMPLATES = Path(__file__).with_name("templates")
 
 # Never -ffast-math: a NaN must survive, to be reported as a failure.
+# GCC's -O2 takes 40% longer to compile than these, for a kernel that is under 10% faster.
 FLAGS = (
-    "-O2",
+    "-O1",
+    "-fexpensive-optimizations",
+    "-fstrict-aliasing",
     "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native",
     "-fno-math-errno",
     "-ffp-contract=fast",

@@ -96,6 +96,7 @@ class KernelSimulator:
             and not (self._system.gated or self._system.rest.states)
             and settings.solver != "stiff"
         )
+        changes = _changes(covariates, schedule)
         self._sample_starts = np.ascontiguousarray(schedule.sample_starts, np.int64)
         self._arrays: list[np.ndarray] = [  # kept, since the job points into them
             np.ascontiguousarray(array, dtype)
@@ -108,6 +109,7 @@ class KernelSimulator:
                 (schedule.evid, np.int16),
                 (doses, DOSE_FIELDS),
                 (covariates, np.float64),
+                (changes, np.int8),
                 (columns, np.int64),
                 ([fixed.get(i, 0) for i in indices], np.float64),
             )
@@ -119,7 +121,7 @@ class KernelSimulator:
             *addresses,
             schedule.locf,
             bool(doses["rate"].any() or doses["duration"].any()),
-            _vary_within_subjects(covariates, schedule.starts),
+            bool(changes.any()),
             all_outputs,
             settings.solver == "auto",
             settings.abs_tol or 0.0,
@@ -287,11 +289,13 @@ class KernelSimulator:
         return self._routes.setdefault(wrt, route)
 
 
-def _vary_within_subjects(covariates: Array, starts: Indices) -> bool:
-    if not covariates.size:
-        return False
-    changes = 1 + np.flatnonzero((covariates[1:] != covariates[:-1]).any(axis=1))
-    return bool((starts[np.searchsorted(starts, changes)] != changes).any())
+def _changes(covariates: Array, schedule: Schedule) -> Mask:
+    """Whether each record's covariates differ from those of its subject's record before."""
+    changes = np.zeros(len(schedule.time) + 1, bool)
+    if covariates.size:
+        changes[1:-1] = (covariates[1:] != covariates[:-1]).any(axis=1)
+        changes[schedule.starts] = False
+    return changes
 
 
 def _with_zero_order(doses: np.ndarray, description: Description) -> np.ndarray:

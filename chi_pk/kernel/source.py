@@ -63,13 +63,15 @@ class _Source:
             "N_HELD": system.n_held,
             "N_RESTING": len(system.rest.states),
             "DOSES_VARY": system.doses_vary and not variant.repeats_alike,
+            "DOSES_READ_STATES": system.doses_read_states,
             "N_OUTPUTS": len(variant.outputs),
             "N_MODIFIED": len(system.modifiers),
             "N_SWITCHES": len(system.switches),
             "N_CURVED": 0,
+            "N_MODES": 0,
             "N_EVENTS": len(system.triggers),
             "SENSITIVITIES": variant.sensitivities,
-            "FIXED_DIRECTIONS": variant.n_directions,
+            "FIXED_DIRECTIONS": variant.stepper != "stiff" and variant.n_directions,
             "REVERSE": variant.reverse,
             "SLIDING": variant.sliding,
             "READS_TIME": system.reads_time,
@@ -104,6 +106,8 @@ class _Source:
             singular = (self.graph.depends[node] & SINGULAR for node in system.derivatives)
             self.sizes["HAS_ROOTS"] = any(singular)
             self.pulses()
+        if self.variant.stepper == "explicit":
+            self.drivers()
         if self.variant.stepper == "stiff":
             self.sparse_jacobian()
         if system.switches:
@@ -143,9 +147,7 @@ class _Source:
     def hubs(self) -> list[Node]:
         """Hubs change only with the covariates, and no dose's modifier may hold on to the past."""
         graph, system, sloped = self.graph, self.system, self.writer.sloped
-        modifiers = (node for nodes in system.modifiers.values() for node in nodes)
-        reads_states = any(graph.depends[node] & STATE for node in modifiers)
-        if reads_states or system.description.networks or self.variant.n_directions:
+        if system.doses_read_states or system.description.networks or self.variant.n_directions:
             return []
         held = range(len(system.description.covariates), system.n_held)
         historic = {graph.leaf("covariate", i, COVARIATE) for i in held}
@@ -187,7 +189,7 @@ class _Source:
         self.function("rest_jacobian", entries.values())
 
     def linear_system(self) -> None:
-        """A, A x, b and the 1-norm of A, where dx/dt = A x + b."""
+        """A x and the 1-norm of A, where dx/dt = A x + b."""
         graph, n = self.graph, self.system.n_states
         rows: list[list[Node]] = [[] for _ in range(n)]
         columns: list[list[Node]] = [[] for _ in range(n)]
@@ -197,20 +199,39 @@ class _Source:
         norm = ZERO
         for column in columns:
             norm = graph.apply("max", norm, graph.total(column))
-        empty = {graph.state(i): ZERO for i in range(n)}
-        forcing = graph.substituted(self.system.derivatives, empty)
-        self.sizes["FORCED"] = any(node != ZERO for node in forcing)
         self.function("matrix_times", map(graph.total, rows))
         self.function("matrix_norm", [norm], slopes=False)
+        self.forcing(range(n))
+        self.modes(list(range(n)))
+
+    def drivers(self) -> None:
+        """Thresholds and bands are found only in states that the steps follow."""
+        system, states = self.system, self.system.linear_states
+        has_thresholds = system.switches or system.triggers or self.sizes["ARGUMENTS_READ_STATES"]
+        if has_thresholds or self.variant.reverse:
+            return
+        care = system.care([])
+        if any(care[i] for i in states) and self.modes(states):
+            self.forcing(states)
+
+    def forcing(self, states: Iterable[int]) -> None:
+        empty = {self.graph.state(i): ZERO for i in range(self.system.n_states)}
+        forcing = self.graph.substituted((self.system.derivatives[i] for i in states), empty)
+        self.sizes["FORCED"] = any(node != ZERO for node in forcing)
         self.function("forcing", forcing)
+
+    def modes(self, states: list[int]) -> bool:
+        """Whether these linear states may have modes, as a chain with one rate has not."""
         entries = self.system.jacobian
-        # A transit chain has one rate many times over, and so no modes.
-        repeats = (
-            (j, i) not in entries and entries.get((i, i)) == entries.get((j, j)) for i, j in entries
-        )
-        self.sizes["HAS_MODES"] = 0 < n <= _MOST_MODES and not any(repeats)
-        if self.sizes["HAS_MODES"]:
-            self.function("matrix", (entries.get((i, j), ZERO) for j in range(n) for i in range(n)))
+        one_way = ((i, j) for i, j in entries if i in states and (j, i) not in entries)
+        if not 0 < len(states) <= _MOST_MODES or any(
+            entries.get((i, i)) == entries.get((j, j)) for i, j in one_way
+        ):
+            return False
+        self.sizes["N_MODES"] = len(states)
+        self.table("LINEAR_STATE", states)
+        self.function("matrix", (entries.get((i, j), ZERO) for j in states for i in states))
+        return True
 
     def sparse_jacobian(self) -> None:
         """The Jacobian by rows in elimination order, with room for the fill-in."""
@@ -219,15 +240,14 @@ class _Source:
         places = [(i, j) for i, row in zip(order, rows, strict=True) for j in row]
         self.sizes["N_ENTRIES"] = len(places)
         self.sizes["N_NONZERO"] = len(entries)
-        position = {place: k for k, place in enumerate(places)}
+        position, source = ({place: k for k, place in enumerate(own)} for own in (places, entries))
         self.table("ROW_ORDER", order)
         self.table("ROW_START", accumulate(map(len, rows), initial=0))
         self.table("RANK", np.argsort(order))
         self.table("DIAGONAL", (position[i, i] for i in order))
         self.table("COLUMN", (j for _, j in places))
-        self.table("NONZERO", (position[place] for place in entries))
-        own = {i: k for k, (i, j) in enumerate(entries) if i == j}
-        self.table("OWN_SLOPE", (own.get(i, -1) for i in range(self.system.n_states)))
+        self.table("SOURCE", (source.get(place, -1) for place in places))
+        self.table("OWN_SLOPE", (source.get((i, i), -1) for i in range(self.system.n_states)))
         self.function("jacobian", entries.values(), slopes=False)
 
     def pulses(self) -> None:

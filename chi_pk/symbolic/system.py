@@ -139,6 +139,11 @@ class System:
         nodes = (node for _lag, *others in self.modifiers.values() for node in others)
         return any(self.graph.depends[node] & (COVARIATE | CHANGING) for node in nodes)
 
+    @cached_property
+    def doses_read_states(self) -> bool:
+        nodes = (node for own in self.modifiers.values() for node in own)
+        return any(self.graph.depends[node] & STATE for node in nodes)
+
     def parameters_read(self, outputs: Iterable[str]) -> list[bool]:
         """For each parameter, whether the states or these outputs depend on it."""
         graph, description = self.graph, self.description
@@ -177,11 +182,20 @@ class System:
         return care
 
     @cached_property
+    def linear_states(self) -> list[int]:
+        """Those that by themselves obey dx/dt = A x + b, with A and b constant between records."""
+        depends = self.graph.depends
+        others = {i for i, node in enumerate(self.derivatives) if depends[node] & (TIME | SWITCH)}
+        others |= {i for (i, _), entry in self.jacobian.items() if depends[entry] & CHANGING}
+        while fed := {i for i, j in self.jacobian if j in others} - others:
+            others |= fed
+        return [i for i in range(self.n_states) if i not in others]
+
+    @cached_property
     def is_linear(self) -> bool:
-        """Whether dx/dt = A x + b, with A and b constant between records."""
         if self.switches or self.triggers or not self.is_autonomous:
             return False
-        return not any(self.graph.depends[entry] & CHANGING for entry in self.jacobian.values())
+        return len(self.linear_states) == self.n_states
 
     def _leaves(self, kind: str, names: tuple[str, ...], depends: int) -> dict[str, Node]:
         return {name: self.graph.leaf(kind, i, depends) for i, name in enumerate(names)}

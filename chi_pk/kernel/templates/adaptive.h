@@ -30,7 +30,7 @@
   X(negligible, N)         \
   METHOD_SPACE(b)
 
-static void constants_changed(struct block *b) {}
+static void constants_changed(struct block *b) { b->is_prepared = 0; }
 
 /* The step that suited the time after the last dose is the best guess after this one, unless a
  * pulse in the time after dose may follow. */
@@ -114,7 +114,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
   moved_on(b, go, 1);
   for (int i = 0; i < N; i++) b->peak[i] = greater(keep(go, magnitude(b->x[i])), b->peak[i]);
 
-  const vec span = greater(b->span, target - b->t);
+  const vec span = greater(b->span, target - b->t), begun = b->t;
   vec steps = splat(0.), stalls = splat(0.), aim = splat(INFINITE);
   mask aimed = NO_LANES, switching = NO_LANES;
   for (i64 round = 1; any(go); round++) {
@@ -122,6 +122,9 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     const vec start = b->t;
     const vec stop = EXPLICIT && AUTONOMOUS ? target : lesser(lesser(b->due, aim), target);
     vec h = AUTONOMOUS ? b->h : lesser(b->h, 0.02 * span);
+#if N_MODES
+    h = lesser(h, greater(longest_driven_step(b, start - begun), 1e-13 * magnitude(start)));
+#endif
     const mask lands = 1.05 * h >= stop - start;
     vec end = choose(lands, stop, start + h);
     /* Step by what the clock will show, unless that is too coarse for a transient. */
@@ -135,8 +138,10 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     vec next = h * lesser(0.9 * inverse_root(error, 2 * ERROR_ORDER), splat(8.));
     next = choose(passed & lands, greater(next, b->h), next);
     update_relief(b, go, passed, target - start > 1e4 * h);
-    if (EXPLICIT && b->job->may_hand_over && round >= 128 && round % 32 == 0) {
-      fail(b, go & looks_stiff(b, h) & (target - start > 500 * h), TOO_STIFF);
+    if (EXPLICIT && b->job->may_hand_over && round >= 32 && round % 16 == 0) {
+      /* Early on, the steps may yet grow, so more of them must lie ahead. */
+      fail(b, go & looks_stiff(b, h) & (target - start > (round < 128 ? 5e3 : 500.) * h),
+           TOO_STIFF);
       passed &= b->running;
     }
 
@@ -171,6 +176,9 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
       if (!LOOKS_WITHIN) prepare_interpolation(b, h);
       for (mask ready; any(ready = passed & b->running & (b->due < end));) {
         interpolate(b, (b->due - start) / h, h, last_slope, size);
+#if N_MODES
+        drive(b, keep(ready, b->due - start), b->between);
+#endif
         drop_negligible(b, ready, b->between);
         write_sample(b, ready, b->between, h);
       }

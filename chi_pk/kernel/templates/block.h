@@ -16,7 +16,7 @@ struct lane {
   i64 limit;         /* Records before this are samples, or change nothing. */
   const i64 *output; /* of the next sample */
   double *result;
-  const double *covariates;
+  i64 loaded;                          /* the record whose covariates hold */
   char *trains;                        /* pending doses; see doses.h */
   i64 n_trains, first_train, capacity; /* the last in bytes */
   struct edge edge;
@@ -50,17 +50,21 @@ struct block {
   vec *links, *past, *by_parameters;
   mask has_past;
 #endif
-#if LINEAR
-  vec quantum, *levels[MAX_LEVELS], *forcing, *deficit, *work, *modes;
+  vec *forcing, *modes, *by_modes;
   mask has_modes;
-  int n_levels;    /* that are up to date; -1 if the quantum is not */
-  int is_prepared; /* whether the forcing and the modes are */
+  int is_prepared; /* whether those are up to date */
+#if LINEAR
+  vec quantum, *levels[MAX_LEVELS], *deficit, *work;
+  int n_levels; /* that are up to date; -1 if the quantum is not */
 #else
   vec h, h_after_edge, span, *trial, *k, *weights, *peak, *between, *extra, *negligible,
       *level_peaks;
   vec unshown; /* time that has passed in steps too short for the clock */
   vec relief;  /* raises the tolerance's floor where rounding noise holds the steps back */
-  mask fresh;  /* no step has passed since the last edge */
+  vec *drivers;
+  const vec *inflow;
+  mask is_driven; /* see drivers.h */
+  mask fresh;     /* no step has passed since the last edge */
 #endif
 #if N_EVENTS
   mask *held, *pending;
@@ -81,6 +85,7 @@ struct block {
 
 #define WIDTH(b, n) ((1 + N_DIRECTIONS(&(b)->m)) * (n))
 #define SIZE(b) WIDTH(b, N)
+#define IS_FORCED(b) (FORCED || (b)->job->has_infusions)
 #if N_HUBS
 #define EACH_RESULT_LAYER(b, d) for (i64 d = 0; d <= (b)->call->n_wrt; d++)
 #define N_OWN_DIRECTIONS(b) ((b)->is_chained ? (b)->n_hubs : (b)->m.n_wrt) /* not of the past */

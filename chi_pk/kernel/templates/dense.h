@@ -24,13 +24,15 @@ OUT_OF_LINE void substitute(const vec *lu, int n, vec *y) {
   }
 }
 
-/* out = M times each of n columns. Unlike those above, M is stored by columns, and is N by N. */
-OUT_OF_LINE void transform(const vec *restrict M, const vec *restrict columns, i64 n,
-                           vec *restrict out) {
-  for (i64 c = 0; c < n * N; c += N)
-    EACH_STATE(i) {
-      vec sum = splat(0.);
-      EACH_STATE(k) sum += M[k * N + i] * columns[c + k];
-      out[c + i] = sum;
-    }
-}
+/* Defines out = a times some columns. Unlike those above, this matrix is stored by columns. */
+#define TRANSFORM(name, n)                                                                 \
+  OUT_OF_LINE void name(const vec *restrict a, const vec *restrict columns, i64 n_columns, \
+                        vec *restrict out) {                                               \
+    for (i64 c = 0; c < n_columns * n; c += n) _Pragma("GCC unroll 4")                     \
+    for (int i = 0; i < n; i++) {                                                          \
+      vec sum = a[i] * columns[c];                                                         \
+      _Pragma("GCC unroll 4")                                                              \
+      for (int k = 1; k < n; k++) sum += a[k * n + i] * columns[c + k];                    \
+      out[c + i] = sum;                                                                    \
+    }                                                                                      \
+  }

@@ -124,8 +124,8 @@ EXPORT __attribute__((noinline)) i64 score(const struct posterior *p, i64 n_rows
         value += out[0];
         EACH(i, N_DIM) d_psi[i] += out[1 + i];
         EACH(j, N_READ[channel])
-        EACH(i, N_MECHANISTIC) d_psi[i] +=
-            out[1 + N_DIM + j] * gathered(f + j + layers[i] * n_rows * p->n_samples, rows);
+        EACH(i, N_MECHANISTIC)
+        d_psi[i] += out[1 + N_DIM + j] * gathered(f + j + layers[i] * n_rows * p->n_samples, rows);
       }
       vec d_own[N_OWN + 1];
       take_subject(&b, p, points, s);

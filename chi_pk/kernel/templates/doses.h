@@ -174,6 +174,7 @@ OUT_OF_LINE struct edge next_edge(const struct block *b, int l) {
 
 /* Sums the running infusions afresh, so that none leaves a residue of rounding. */
 OUT_OF_LINE void sum_inputs(struct block *b, int l) {
+  if (!b->job->has_infusions) return;
   for (i64 j = 0; j < SIZE(b); j++) b->m.inputs[j][l] = 0;
   for (i64 i = b->lanes[l].first_train; i < b->lanes[l].n_trains; i++) {
     const struct train *train = train_at(b, l, i);

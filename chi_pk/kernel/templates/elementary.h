@@ -6,7 +6,11 @@
     return a;                                       \
   }
 #define FROM_LIBRARY(name) BY_LANE(name, __builtin_##name(a[l]), vec a)
+#if LANES == 4 && defined(__AVX__) && !defined(__clang__)
+INLINE vec exact_sqrt(vec a) { return __builtin_ia32_sqrtpd256(a); }
+#else
 FROM_LIBRARY(sqrt)
+#endif
 FROM_LIBRARY(floor)
 FROM_LIBRARY(exp)
 FROM_LIBRARY(log)

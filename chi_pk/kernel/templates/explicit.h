@@ -1,8 +1,16 @@
 /* The 5(4) pair of Dormand and Prince (1980), with Shampine's (1986) dense output. */
 
+#if N_MODES
+#include "drivers.h"
+#else
+#define DRIVER_SPACE(b)
+#endif
+
 #define STAGES 7
 #define ERROR_ORDER 5
-#define METHOD_SPACE(b) X(extra, SIZE(b))
+#define METHOD_SPACE(b) \
+  X(extra, SIZE(b))     \
+  DRIVER_SPACE(b)
 
 static const double NODES[] = {0, 1. / 5, 3. / 10, 4. / 5, 8. / 9, 1, 1};
 static const double TABLEAU[STAGES][STAGES - 1] = {
@@ -24,17 +32,21 @@ static const double QUARTIC_WEIGHTS[] = {
     69997945. / 29380423,
 };
 
-OUT_OF_LINE void take_stages(const struct block *b, vec h, const vec *restrict x, vec *restrict k,
+OUT_OF_LINE void take_stages(struct block *b, vec h, const vec *restrict x, vec *restrict k,
                              vec *restrict between, vec *restrict trial, vec *restrict error) {
   const i64 size = SIZE(b);
   _Pragma("GCC unroll 8")
   for (int s = 1; s < STAGES; s++) {
     vec *point = s == STAGES - 1 ? trial : between;
     combine(x, h, TABLEAU[s], s, k, size, point);
+#if N_MODES /* The last two stages are at one time. */
+    if (s < STAGES - 1) b->is_driven = drive(b, NODES[s] * h, point);
+    else put_drivers(b, b->is_driven, point);
+#endif
     if (HAS_ROOTS) drop_negligible(b, ~NO_LANES, point);
     rates(b, NODES[s] * h, point, k + s * size);
   }
-  combine(0, h, ERROR_WEIGHTS, STAGES, k, size, error);
+  EACH_OF(j, size) error[j] = h * stage_sum(ERROR_WEIGHTS, STAGES, k, size, j);
 }
 
 /* States at rest show no error however long the step, but the derivative of such a step is wrong.
@@ -54,7 +66,13 @@ OUT_OF_LINE vec error_at_rest(struct block *b, vec h) {
 
 /* Fills b->trial and the stages, and returns the squared error over its tolerance. */
 static vec attempt_step(struct block *b, mask who, vec h) {
+#if N_MODES
+  begin_driving(b, who);
+#endif
   take_stages(b, h, b->x, b->k, b->between, b->trial, b->scratch);
+#if N_MODES
+  clear_driven_errors(b, b->scratch);
+#endif
   set_weights(b, who, b->trial);
   const vec error = squared_norm(b, b->scratch);
   const mask at_rest = who & (error < 1e-6);
@@ -65,7 +83,8 @@ static vec attempt_step(struct block *b, mask who, vec h) {
 static void moved_on(struct block *b, mask who, int has_jumped) {}
 
 static void prepare_interpolation(struct block *b, vec h) {
-  combine(0, h, QUARTIC_WEIGHTS, STAGES, b->k, SIZE(b), b->extra);
+  const i64 size = SIZE(b);
+  EACH_OF(j, size) b->extra[j] = h * stage_sum(QUARTIC_WEIGHTS, STAGES, b->k, size, j);
 }
 
 /* Whether the step just tried is held back by a mode that has died away. The last two stages are

@@ -72,14 +72,15 @@ static void forget_past(struct block *b, mask who) {
 
 static int has_pending_slope(const struct block *b, int l, i64 d);
 
-/* After the covariates have changed, or at the start. The caller updates the constants. */
-OUT_OF_LINE void update_hubs(struct block *b, int is_start) {
+/* At the start, or after the covariates have changed in lanes of which some keep their states. The
+ * caller updates the constants. */
+OUT_OF_LINE void update_hubs(struct block *b, mask continuing) {
   vec *found = b->links + N_LINKS, *hubs = b->m.hubs, sizes[1 + N_HUBS] = {0};
   const struct link *end = b->used + b->n_used;
   find_hubs(&b->m, found);
   mask changed = NO_LANES;
-  for (const struct link *link = b->used; b->is_chained && !is_start && link < end; link++) {
-    const mask differs = b->running & (found[link->index] != b->links[link->index]);
+  for (const struct link *link = b->used; b->is_chained && link < end; link++) {
+    const mask differs = continuing & (found[link->index] != b->links[link->index]);
     changed |= differs;
     /* A dose that is under way has its slopes by the hub as it was. So start over, unchained. */
     if (N_MODIFIED)

@@ -33,6 +33,7 @@ struct job {
   const short *evid;
   const struct dose *doses;
   const double *covariates;
+  const char *changes; /* whether a record's covariates differ from those before it */
   const i64 *columns;  /* each parameter's column in a row, or -1 if it is fixed */
   const double *fixed; /* each fixed parameter's value */
   i64 locf, has_infusions;

@@ -6,7 +6,7 @@
  *
  * A matrix is stored by columns, and each column is laid out as the states are. */
 
-#define SERIES_REACH 0.125 /* |A| quantum */
+#define SERIES_REACH 0.125 /* the most of |A| quantum */
 /* The series is exact to rounding after 10 terms. Each further state of a chain starts one later.
  */
 #define SERIES_TERMS (N < 2 ? 10 : N < 64 ? 8 + N : 72)
@@ -81,7 +81,9 @@ OUT_OF_LINE void step_by_levels(struct block *b, mask who, vec h, vec *x, const 
   vec *next = b->work, *slope = next + size;
   if (b->n_levels < 0) {
     matrix_norm(&b->m, h, x, next);
-    b->quantum = SERIES_REACH / next[0];
+    /* A power of 2, so that a round interval needs no series. */
+    const vec longest = greater(SERIES_REACH / next[0], splat(0.));
+    b->quantum = (vec)((integers)longest & (integers)splat(INFINITE));
     b->n_levels = 0;
   }
   fail(b, who & ~(h < b->quantum * 0x1p126), NOT_FINITE);
@@ -101,6 +103,7 @@ OUT_OF_LINE void step_by_levels(struct block *b, mask who, vec h, vec *x, const 
     if (w) multiply(b, b->levels[j] + N * size, w, next, next);
     copy_lanes(digit, x, next, size);
   }
+  if (!any(who &= h > 0)) return;
   matrix_times(&b->m, h, x, slope);
   for (i64 i = 0; w && i < size; i++) slope[i] += w[i];
   integrate_series(b, h, slope, next);

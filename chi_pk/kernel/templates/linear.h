@@ -1,20 +1,19 @@
 /* The exact stepper, for dx/dt = A x + w. Over a time h, x becomes E x + F w, where E = exp(A h)
  * and F is its integral. */
 
-#define IS_FORCED(b) (FORCED || (b)->job->has_infusions)
 #define STEPPER_SPACE(b) \
   X(forcing, SIZE(b))    \
   X(deficit, N)          \
   X(work, 3 * SIZE(b))   \
   MODE_SPACE(b)
 
-#if HAS_MODES
+#if N_MODES
 #include "modes.h"
 #else
 #define MODE_SPACE(b)
 #define find_modes(b)
-#define step_by_modes(b, who, h, x, w) (who)
-#define accumulate_by_modes(b, who, h, x) (who)
+#define step_by_modes(b, h, x, w) NO_LANES
+#define accumulate_by_modes(b, h, x) NO_LANES
 #endif
 #include "levels.h"
 
@@ -29,10 +28,19 @@ INLINE void prepare(struct block *b) {
   b->is_prepared = 1;
 }
 
+/* Puts what the modes gave into x, where it is sound. Returns the other lanes. */
+INLINE mask adopt(const struct block *b, mask who, mask sound, vec *x) {
+  if (N_MODES) copy_lanes(who & sound, x, b->by_modes, SIZE(b));
+  return who & ~sound;
+}
+
 /* x = E x + F w, where w may be null. */
 OUT_OF_LINE void propagate(struct block *b, mask who, vec h, vec *x, const vec *w) {
+  i64 first = 0;
+  while (!w && first < SIZE(b) && !any(who & (x[first] != 0))) first++;
+  if (first == SIZE(b)) return; /* Nothing is there yet. */
   prepare(b);
-  who = step_by_modes(b, who, h, x, w);
+  if (any(who & b->has_modes)) who = adopt(b, who, step_by_modes(b, h, x, w), x);
   if (N > 1 && any(who)) step_by_levels(b, who, h, x, w);
 }
 

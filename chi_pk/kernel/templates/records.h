@@ -1,16 +1,10 @@
 /* The event loop. Each lane plans its way to the next thing that changes its system, all lanes
  * advance, and then each acts. */
 
-INLINE int covariates_differ(const struct block *b, int l, i64 record) {
-  for (int c = 0; c < N_COVARIATES; c++)
-    if (b->lanes[l].covariates[c] != b->job->covariates[record * N_COVARIATES + c]) return 1;
-  return 0;
-}
-
 static void load_covariates(struct block *b, int l) {
-  if (!N_COVARIATES) return;
-  b->lanes[l].covariates = b->job->covariates + b->lanes[l].record * N_COVARIATES;
-  for (int c = 0; c < N_COVARIATES; c++) b->m.covariates[c][l] = b->lanes[l].covariates[c];
+  const i64 record = b->lanes[l].loaded = b->lanes[l].record;
+  for (int c = 0; c < N_COVARIATES; c++)
+    b->m.covariates[c][l] = b->job->covariates[record * N_COVARIATES + c];
 }
 
 /* Puts the states at their start values. The caller has set the time and dropped the trains. */
@@ -32,6 +26,14 @@ OUT_OF_LINE void start(struct block *b, mask who) {
   settle(b, who);
 }
 
+/* Whether the lane's next record that acts replaces all states. What happens until then is never
+ * seen, unless it leaves something else behind. */
+INLINE int replaces_states(const struct block *b, int l, i64 record) {
+  const int evid = b->job->evid[record];
+  if (!STEADY_STATE || N_GATES || N_CLOCKS || N_EVENTS || DOSES_READ_STATES) return evid >= RESET;
+  return evid >= RESET || (evid == DOSE && b->job->doses[b->lanes[l].dose].steady == 1);
+}
+
 static void plan(struct block *b, int l) {
   const struct job *job = b->job;
   struct lane *lane = &b->lanes[l];
@@ -41,9 +43,9 @@ static void plan(struct block *b, int l) {
   double target = b->t[l];
   i64 r = lane->record;
   for (; r < lane->end; r++) {
-    const int changes = covariates_differ(b, l, r);
-    if (job->evid[r] >= RESET) {
-      action = TAKE_RECORD; /* What happens until then is never seen. */
+    const int changes = N_COVARIATES && job->changes[r] && r != lane->loaded;
+    if (replaces_states(b, l, r)) {
+      action = TAKE_RECORD;
     } else if (changes && !job->locf) {
       action = TAKE_COVARIATES;
     } else if (edge.precedes < job->time[r]) {
@@ -141,7 +143,7 @@ static void turn_states(struct block *b, mask who) {
 
 static void act(struct block *b, mask who) {
   mask turned = NO_LANES, changed = NO_LANES, reset = NO_LANES, dosed = NO_LANES,
-       at_edge = NO_LANES;
+       at_edge = NO_LANES, replaced = NO_LANES;
   EACH_LANE(l, who) {
     struct lane *lane = &b->lanes[l];
     const int evid = lane->action == TAKE_RECORD ? b->job->evid[lane->record] : OTHER;
@@ -149,11 +151,13 @@ static void act(struct block *b, mask who) {
     else if (lane->action == TAKE_EDGE) at_edge[l] = -1;
     if (N_GATES && evid < 0) turned[l] = -1;
     if (N_HELD && (lane->action == TAKE_COVARIATES || evid >= RESET)) changed[l] = -1;
-    if (evid >= RESET) {
+    if (lane->action == TAKE_RECORD && replaces_states(b, l, lane->record)) {
+      if (N_COVARIATES && b->job->changes[lane->record]) changed[l] = -1;
       b->t[l] = b->job->time[lane->record];
       lane->n_trains = 0;
-      reset[l] = -1;
+      replaced[l] = -1;
     }
+    if (evid >= RESET) reset[l] = -1;
     if (evid == DOSE || evid == RESET_AND_DOSE) dosed[l] = -1;
   }
   if (any(changed)) {
@@ -161,19 +165,19 @@ static void act(struct block *b, mask who) {
     EACH_LANE(l, changed) load_covariates(b, l);
     if (N_HELD > N_COVARIATES)
       EACH_LANE(l, reset) clear_history(b, l);
-    update_hubs(b, 0);
+    update_hubs(b, changed & ~replaced);
     update_constants(b);
-    settle(b, changed & ~reset);
+    settle(b, changed & ~replaced);
   }
   EACH_LANE(l, who) b->lanes[l].record += b->lanes[l].action == TAKE_RECORD;
   if (any(turned)) turn_states(b, turned);
   if (any(reset)) start(b, reset);
   if (any(dosed &= b->running)) at_edge |= take_doses(b, dosed);
-  if (any(at_edge)) pass_edges(b, at_edge);
+  if (any(at_edge)) pass_repeats(b, at_edge);
 }
 
 static void run_records(struct block *b) {
-  update_hubs(b, 1);
+  update_hubs(b, NO_LANES);
   update_constants(b);
   start(b, b->running);
   for (mask go = b->running; any(b->running);) {

@@ -12,7 +12,7 @@
 #define choose_links(b) 0
 #define by_parameters(b, layers, n) (layers)
 #define forget_past(b, who)
-#define update_hubs(b, is_start)
+#define update_hubs(b, continuing)
 #endif
 #include "samples.h"
 #if SLIDING
@@ -30,6 +30,11 @@
 #include "adaptive.h"
 #endif
 #include "doses.h"
+#if LINEAR && N_MODES && !HAS_REMINDERS
+#include "repeats.h"
+#else
+#define pass_repeats pass_edges
+#endif
 #if N_RESTING
 #include "rest.h"
 #else

@@ -36,16 +36,18 @@ INLINE void drop_negligible(const struct block *b, mask who, vec *x) {
   }
 }
 
-/* out = start + h * the weighted sum of the first n stages. start may be null. */
+/* The weighted sum of entry j in the first n stages. */
+INLINE vec stage_sum(const double *weights, int n, const vec *k, i64 size, i64 j) {
+  vec sum = weights[0] * k[j];
+  _Pragma("GCC unroll 8")
+  for (int s = 1; s < n; s++)
+    if (weights[s]) sum += weights[s] * k[s * size + j];
+  return sum;
+}
+
 INLINE void combine(const vec *start, vec h, const double *weights, int n, const vec *k, i64 size,
                     vec *restrict out) {
-  EACH_OF(j, size) {
-    vec sum = weights[0] * k[j];
-    _Pragma("GCC unroll 8")
-    for (int s = 1; s < n; s++)
-      if (weights[s]) sum += weights[s] * k[s * size + j];
-    out[j] = start ? start[j] + h * sum : h * sum;
-  }
+  EACH_OF(j, size) out[j] = start[j] + h * stage_sum(weights, n, k, size, j);
 }
 
 /* The reciprocal of the error allowed in each entry, over a step that ends at `after`. */

@@ -82,8 +82,8 @@ static void find_fixed_point(struct block *b, mask who, const struct series *ser
   clear_lanes(who, b->x, size);
   run_period(b, who, series);
   prepare(b);
-  who = accumulate_by_modes(b, who & b->running, series->period, b->x);
-  if (!any(who)) return;
+  who = adopt(b, who, accumulate_by_modes(b, series->period, b->x), b->x);
+  if (!any(who &= b->running)) return;
   mask has_start = NO_LANES, open = who;
   for (i64 j = 0; j < size; j++) has_start |= (total[j] = left[j]) != 0;
   b->t = choose(who, series->start, b->t);
@@ -104,6 +104,8 @@ static void find_fixed_point(struct block *b, mask who, const struct series *ser
   copy_lanes(who, b->x, total, size);
 }
 #else
+TRANSFORM(transform, N)
+
 static void differentiate_period(struct block *b, mask who, const struct series *series,
                                  const vec *x, const vec *mapped, vec *M) {
   for (int k = 0; k < N; k++) {

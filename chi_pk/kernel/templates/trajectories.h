@@ -13,9 +13,10 @@
  * in the squared ratio of the distance between the ends to the length of the path. */
 #define COILED 0.1
 #define SHORT_STEP 0.38 /* of the tuned one: two blocks of such steps make a U-turn */
-#define STEEP 4.5 /* standard deviations of the gradient's length that give short steps even odds \
-                   */
-#define FAR 2.5   /* those of a watched coordinate beyond which steepness counts for more */
+#define STEEP                                                                                   \
+  4.5           /* standard deviations of the gradient's length that give short steps even odds \
+                 */
+#define FAR 2.5 /* those of a watched coordinate beyond which steepness counts for more */
 
 enum { LOG_DENSITY, ENERGY, POSITION }; /* a point, whose gradient follows its position */
 

@@ -1,0 +1,87 @@
+"""What the modes of linear states serve: long series of doses, and the drive of nonlinear states."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_helpers import (
+    assert_sensitivities,
+    build,
+    dose,
+    in_order,
+    regimens,
+    samples,
+    simulator_of,
+    table,
+)
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate
+
+KINETICS = """
+    dot(gut) = -ka * gut
+    dot(x) = ka * gut - ke * x
+    lag(gut) = tlag
+    rate(gut) = 9
+    rate(x) = 9
+    duration(gut) = 1.3
+    duration(x) = 1.3
+"""
+EFFECT = KINETICS + "dot(y) = 0.01 * (1 - y) - y * x / (half + x)\ninit(y) = 1\nboth = y + x"
+
+
+@given(
+    ka=st.sampled_from([0.02, 0.02 + 1e-9, 0.0203, 1.5, 900]),
+    ke=st.sampled_from([0.02, 0, 1e-7, -1e-3]),
+    lag=st.sampled_from([0, 0.4, 30]),
+    times=st.lists(st.floats(0, 1500) | st.sampled_from([240, 1188]), min_size=1, max_size=4),
+)
+def test_repeats_of_a_bolus_equal_the_same_doses_listed(ka, ke, lag, times):
+    model, rows = build(KINETICS, ["x"]), samples(*sorted(times))
+    listed = sorted([*rows, *(dose(12 * k, 5) for k in range(1, 100))], key=lambda row: row["TIME"])
+    results = [
+        simulator_of(model, events).solve(np.array([[[ka, ke, lag]]]), (0, 1, 2))[0]
+        for events in (table(dose(0, 5, II=12, ADDL=99), *rows), table(dose(0, 5), *listed))
+    ]
+    for found, expected in zip(*results, strict=True):
+        assert_allclose(found, expected, rtol=1e-8, atol=1e-9 * np.abs(results[1][0]).max())
+
+
+@pytest.mark.parametrize(("ka", "ke"), [(1.5, 0.2), (0.2, 0.2), (4e4, 3e4), (1e7, 0.01)])
+def test_a_driven_effect_misses_no_peak_however_brief(ka, ke):
+    def level(t):
+        if ka == ke:
+            return 50 * ka * t * np.exp(-ke * t)
+        return 50 * ka * (np.exp(-ke * t) - np.exp(-ka * t)) / (ka - ke)
+
+    def slope(log_t, y):
+        t = np.exp(log_t)
+        return t * (0.01 * (1 - y) - y * level(t) / (2 + level(t)))
+
+    times, model = np.array([0.3, 9, 100, 2000]), build(EFFECT, ["y", "x"], "explicit")
+    span, accuracy = (-35, np.log(2000)), {"rtol": 1e-11, "atol": 0, "max_step": 0.1}
+    expected = integrate.solve_ivp(slope, span, [1], "LSODA", np.log(times), **accuracy).y[0]
+    y, x = model.simulate_batch([[ka, ke, 0, 2]], table(dose(0, 50), *samples(*times)))[0]
+    assert_allclose(y, expected, rtol=1e-6)
+    assert_allclose(x, level(times), rtol=1e-6, atol=1e-20)
+
+
+@given(regimens())
+def test_driven_states_and_their_sensitivities_match_the_stiff_stepper(rows):
+    values, events = np.array([[[1.5, 0.2, 0.35, 2]]]), in_order(rows)
+    found, expected = (
+        simulator_of(build(EFFECT, ["both"], solver), events).solve(values, (0, 1, 2, 3))[0]
+        for solver in ("explicit", "stiff")
+    )
+    assert_allclose(found[0], expected[0], rtol=1e-6)
+    assert_allclose(found[1:], expected[1:], rtol=1e-5, atol=1e-5)
+
+
+def test_driven_rows_do_not_depend_on_their_neighbours():
+    model, events = build(EFFECT, ["both"]), in_order([dose(0, 9, SS=1, II=12, RATE=3, ADDL=2)])
+    rows = np.random.default_rng(1).lognormal([0, -2, -1, 0], 1, (30, 1, 4))
+    rows[::5, :, 0] = rows[::5, :, 1]
+    simulator, wrt = simulator_of(model, events), (0, 1, 2, 3)
+    alone = np.concatenate([simulator.solve(row[None], wrt)[0] for row in rows], axis=1)
+    assert_array_equal(simulator.solve(rows, wrt)[0], alone)
+    assert np.isfinite(alone).all()
+    assert_sensitivities(model, [1.5, 0.2, 0.35, 2], events)
