@@ -15,7 +15,7 @@ from chi_pk.plots.style import BLUE, INK, VERMILION, Figure, colour, escape, tra
 from chi_pk.sampling.dataset import statistic
 
 MAX_TRACE_POINTS, MAX_CHAINS = 1000, 8
-MAX_PAIR_POINTS, USUAL_PAIRS, MAX_PAIRS = 1500, 7, 10
+MAX_PAIR_POINTS, USUAL_PAIRS, MAX_PAIRS = 1000, 7, 10
 RANK_BINS = 20
 _CROSS = {"symbol": "x", "size": 7, "line": {"color": "white", "width": 0.5}}
 

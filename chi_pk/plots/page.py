@@ -1,15 +1,19 @@
 """One HTML page of text, tables and figures, which needs no network."""
 
+import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import pandas as pd
+from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 import chi_pk
+from chi_pk.plots.panels import compact
 from chi_pk.plots.style import CONFIG, LOG_AXIS, Figure
 from chi_pk.plots.subjects import Gallery
 
@@ -58,6 +62,8 @@ def render_page(
         lstrip_blocks=True,
     )
     environment.tests["numbers"] = _holds_numbers
+    environment.filters["spec"] = _spec
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html.j2").render(
         title=title,
         subtitle=subtitle,
@@ -98,6 +104,15 @@ def _captions(heading: str, sections: Sequence[Section]) -> dict[int, _Caption]:
             texts[i] = section.caption or heading
     named = zip(texts, file_stems(texts.values()), strict=True)
     return {i: _Caption(number, texts[i], stem) for number, (i, stem) in enumerate(named, 1)}
+
+
+def _spec(figure: Figure) -> str:
+    """A figure's JSON, in which no text can end the script that holds it."""
+    spec = figure.to_dict()
+    for own in (trace.get(key) for trace in spec["data"] for key in "xy"):
+        if isinstance(own, dict) and own["dtype"] == "f8":
+            own["dtype"], own["bdata"] = compact(np.frombuffer(base64.b64decode(own["bdata"])))
+    return to_json_plotly(spec)
 
 
 def _holds_numbers(table: pd.DataFrame) -> bool:

@@ -1,5 +1,6 @@
 """Grids of small panels, and the bands that they hold."""
 
+import base64
 import math
 import textwrap
 from collections.abc import Sequence
@@ -32,6 +33,16 @@ class Arrangement(TypedDict, total=False):
     titles: tuple[str, str] | None  # of the outer x and y axes, if the panels have none
     whole_from: int  # From this width on, the figure stays as it is.
     narrow: dict[str, Any]  # Below it, these replace parts of the layout.
+
+
+def compact(values: ArrayLike) -> tuple[str, str]:
+    """An array's type and bytes as Plotly reads them, in single precision unless that shows."""
+    exact = np.asarray(values, "<f8")
+    finite = exact[np.isfinite(exact)]
+    size = np.abs(finite).max(initial=0)
+    is_enough = not size or (1e-20 < size < 1e20 and not 0 < np.ptp(finite) < 1e-3 * size)
+    kind = "f4" if is_enough else "f8"
+    return kind, base64.b64encode(exact.astype(f"<{kind}").tobytes()).decode()
 
 
 def band(

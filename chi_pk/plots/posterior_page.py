@@ -63,7 +63,7 @@ def posterior_parts(
         omit("Pairs", "There is only one parameter.")
     if derived:
         text, some = (
-            "How these move with each other, and with the first parameters.",
+            "How the derived quantities move with the first parameters.",
             [*derived, *names],
         )
         some = some[: max(len(derived) + 1, USUAL_PAIRS - 2)]

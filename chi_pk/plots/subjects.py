@@ -1,6 +1,5 @@
 """Figures of the subjects' data over time, alone and with a model's curves."""
 
-import base64
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import pandas as pd
 
 from chi_pk.arrays import Array
 from chi_pk.data.subjects import id_text
-from chi_pk.plots.panels import Axis, Trace, band, grid
+from chi_pk.plots.panels import Axis, Trace, band, compact, grid
 from chi_pk.plots.points import (
     CENSORED,
     MAX_POINTS,
@@ -139,6 +138,7 @@ class Gallery:
         curves: pd.DataFrame,
         doses: pd.DataFrame | None = None,
         others: Mapping[str, pd.DataFrame] | None = None,
+        dose_unit: str = "",
     ) -> "Gallery":
         """From the tables of ``subject_figure``."""
         observations = checked(observations, "ID", "TIME", "DV")
@@ -162,7 +162,9 @@ class Gallery:
                 hue = _OTHER_COLOURS[i % len(_OTHER_COLOURS)]
                 traces += _curves(other[label], f", {name}", color=hue) if label in other else []
             traces += _points(measured[label]) if label in measured else []
-            panels.append(traces + ([_dose_marks(given[label])] if label in given else []))
+            panels.append(
+                traces + ([_dose_marks(given[label], dose_unit)] if label in given else [])
+            )
             ranges.append(_ranges(measured.get(label, {}).get("DV", np.empty(0)), own))
         is_log = len(observations) > 0 and suits_log(observations["DV"])
         return cls(list(modelled), panels, np.stack(ranges, axis=1), is_log)
@@ -189,17 +191,20 @@ class Gallery:
         return figure.update_layout(yaxis_matches=None)
 
     def packed(self) -> dict[str, Any]:
-        """For JSON. Each look of a trace is given once, and numbers in single precision."""
+        """For JSON. A trace is the positions of its look and its arrays, each given only once."""
         looks: dict[str, int] = {}
+        arrays: dict[tuple[str, str], int] = {}
 
-        def packed(trace: Trace) -> tuple[int, dict[str, Any]]:
+        def packed(trace: Trace) -> tuple[int, dict[str, int]]:
             look = json.dumps({key: own for key, own in trace.items() if key not in _ARRAYS})
-            arrays = {key: _encoded(trace[key]) for key in _ARRAYS if key in trace}
-            return looks.setdefault(look, len(looks)), arrays
+            own = {key: compact(trace[key]) for key in _ARRAYS if key in trace}
+            places = {key: arrays.setdefault(own[key], len(arrays)) for key in own}
+            return looks.setdefault(look, len(looks)), places
 
         return {
             "traces": [[packed(trace) for trace in panel] for panel in self.panels],
             "looks": [json.loads(look) for look in looks],
+            "arrays": list(arrays),
             "labels": self.labels,
             "titles": self._titles(),
             "ranges": np.where(np.isnan(self.ranges), np.array(None), self.ranges).tolist(),
@@ -223,11 +228,6 @@ def _by_subject(table: pd.DataFrame) -> dict[str, Columns]:
     }
     rows = table.groupby("ID", sort=False).indices
     return {i: {name: own[rows[i]] for name, own in columns.items()} for i in table["ID"].unique()}
-
-
-def _encoded(values: Array) -> dict[str, str]:
-    """An array as Plotly reads it."""
-    return {"dtype": "f4", "bdata": base64.b64encode(values.astype("<f4").tobytes()).decode()}
 
 
 def _curves(rows: Columns, suffix: str = "", **changes: Any) -> list[Trace]:
@@ -300,15 +300,16 @@ def _ranges(observed: Array, curves: Columns) -> Array:
     return ends
 
 
-def _dose_marks(doses: Columns) -> Trace:
+def _dose_marks(doses: Columns, unit: str) -> Trace:
     """They lack ``y0``, which is the foot of the axis."""
+    amount = f"%{{customdata:.4g}} {escape(unit)}".strip()
     return {
         "x": doses["TIME"],
         "dy": 1e-300,  # Plotly takes 0 for 1.
         "customdata": doses["AMT"],
         "mode": "markers",
         "marker": {"symbol": "arrow-down", "size": 9, "color": COLOURS[2]},
-        "hovertemplate": "Dose of %{customdata:.4g} at %{x:.4g}<extra></extra>",
+        "hovertemplate": f"Dose of {amount} at %{{x:.4g}}<extra></extra>",
         "cliponaxis": False,
         "name": "Dose",
     }

@@ -153,7 +153,7 @@ class _Comparison:
             "Each estimate has its relative standard error in brackets, where there is one. "
             "Parameters are matched by name, so check that a name means the same in each model."
         )
-        text = " ".join([text, *scale_notes(names)])
+        text = " ".join([text, *scale_notes(table)])
         table = table.dropna(axis=1, how="all").fillna("").rename_axis("Parameter")
         return report.long_table(text, table)
 

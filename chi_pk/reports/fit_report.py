@@ -187,7 +187,7 @@ def fit_report(
 
 def _estimates(fit: Result) -> list[Section]:
     table = shown_table(fit, routine_errors(fit), fit.estimate.start)
-    notes = scale_notes(table.index)
+    notes = scale_notes(table)
     if not fit.precision.is_routine:
         notes.append(
             "There are no standard errors or correlations here: they are shown for a converged fit "

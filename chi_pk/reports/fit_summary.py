@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,15 +83,20 @@ def findings(fit: Result) -> Iterator[str]:
         )
 
 
-def scale_notes(names: Iterable[str]) -> list[str]:
-    """What a reader could get wrong about the parameters with these names."""
+def scale_notes(table: pd.DataFrame) -> list[str]:
+    """What a reader could get wrong about a table of parameters."""
     notes = {
         "^Omega ": "An Omega is the variance of a random effect, or the covariance of two.",
         r"(^| )Sigma\b": "A Sigma is a standard deviation of the residual error, not a variance.",
         "^Log mean ": "A Log mean that names a covariate is its slope on the log scale.",
     }
-    listed = list(names)
-    return [text for sign, text in notes.items() if any(re.search(sign, name) for name in listed)]
+    found = [text for sign, text in notes.items() if any(re.search(sign, n) for n in table.index)]
+    if "Variability" in table:
+        found.append(
+            "Variability is an Omega as a coefficient of variation (CV) with its interval, as a "
+            "standard deviation (SD), or as a correlation (r)."
+        )
+    return found
 
 
 def routine_errors(fit: Result) -> pd.DataFrame | None:

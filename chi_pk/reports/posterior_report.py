@@ -146,14 +146,17 @@ def posterior_report(
         ("Predictive check", check),
         *forest_parts(numbers.covariate_effects, exposure, tables),
     ]
+    own = samples.rename({n: tables.with_unit(n) for n in tables.units if n in samples.data_vars})
     parts += posterior_parts(
-        shown.rename(titles), samples, prior, [titles[str(name)] for name in derived or ()]
+        shown.rename(titles), own, prior, [titles[str(n)] for n in derived or ()]
     )
     parts.append(report.run_part(tables, _settings(samples), seed))
     outcome, statement = _outcome(samples, verdict)
-    heading = f"Posterior by {samples.attrs.get('sampler', 'sampling')}: {outcome}"
-    subtitle = f"{heading}.\n" * bool(title) + statement
-    report.write_report(path, title or heading, subtitle, lambda: verdict.findings, parts)
+    method = f"Posterior by {samples.attrs.get('sampler', 'sampling')}"
+    subtitle = f"{method}. " * bool(title) + statement
+    report.write_report(
+        path, title or f"{method}: {outcome}", subtitle, lambda: verdict.findings, parts
+    )
 
 
 def _renamed(samples: xr.Dataset, fitted: Likelihood) -> xr.Dataset:
@@ -192,21 +195,15 @@ def _outcome(samples: xr.Dataset, verdict: Verdict) -> tuple[str, str]:
 
 def _estimates(numbers: pd.DataFrame, checks: pd.DataFrame, fitted: Likelihood) -> list[Section]:
     table = as_cells(numbers).drop(columns="RSE %").rename(columns=_HEADINGS)
-    for name, heading, digits in [
-        ("rhat", "R-hat", 3),
-        ("ess_bulk", "Bulk ESS", 0),
-        ("ess_tail", "Tail ESS", 0),
-    ]:
-        table[heading] = checks[name].map(f"{{:.{digits}f}}".format, "ignore")
+    table["R-hat"] = checks["rhat"].map("{:.3f}".format, "ignore")
+    table["ESS"] = checks[["ess_bulk", "ess_tail"]].min(axis=1).map("{:.0f}".format, "ignore")
     table = with_subjects(table.dropna(axis=1, how="all").fillna(""), fitted.ids)
-    notes = ["The median, standard deviation (SD) and central credible interval are the draws'."]
-    notes += scale_notes(table.index)
+    notes = ["Each parameter has the median, SD and central credible interval of its draws."]
+    notes += scale_notes(table)
     if "R-hat" in table:
         notes.append("R-hat is near 1 where the chains agree.")
-    if "Bulk ESS" in table:
-        notes.append(
-            "The effective sample size (ESS) is the number of independent draws they are worth."
-        )
+    if "ESS" in table:
+        notes.append("ESS is the effective sample size, the lesser of the bulk's and the tails'.")
     if n := fitted.weights.mask.sum():
         notes.append(f"The {n:,} network weights are not listed.")
     return [report.long_table("", table.rename_axis("Parameter")), Section("", " ".join(notes))]

@@ -1,8 +1,9 @@
 """The part of a report in which any subject can be found, and the worst fits are named."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,8 @@ from chi_pk.results.weight_names import weight_names
 
 MAX_SUBJECTS, N_WORST = 5000, 10
 MAX_OWN = 12  # parameters in the table
-# The curves of all subjects share this many points, which take about 5 MB of a page.
-POINTS, FEWEST_POINTS = 160_000, 40
+# The curves of all subjects share this many points, which take about 4 MB of a page.
+POINTS, FEWEST_POINTS, SPARED_POINTS = 160_000, 40, 500
 BLOCK, SPARSE_GRID = 100, 40  # subjects that are solved at once; times, if there are more
 _NOT_ON_SCALE = (
     "Ordered categories and events are not on the scale of their predictions, so no curve passes "
@@ -87,14 +88,23 @@ class SubjectParts:
             for own in (curves, *others)
         )
         overlays = {name: own for name, own in zip(self._others, others, strict=True) if len(own)}
-        gallery = Gallery.of(observed, curves, tables.doses(self._subjects), overlays)
+        doses = tables.doses(self._subjects)
+        groups = doses.groupby("ID")["TIME"]
+        is_marked = groups.cumcount() % np.ceil(groups.transform("size") / self._most) == 0
+        is_marked |= doses["ID"].isin([id_text(label) for label in self._spared])
+        gallery = Gallery.of(
+            observed, curves, doses[is_marked], overlays, tables.units.get("AMT", "")
+        )
         places = pd.Index(gallery.labels).get_indexer([id_text(ids[i]) for i in self._worst])
         gallery = replace(gallery, worst=places[places >= 0].tolist(), first=self._first)
         first = (gallery.worst or range(len(gallery.labels)))[: Gallery.COUNTS[0]]
         if len(ids) > MAX_SUBJECTS:
             text += f" Only the {MAX_SUBJECTS:,} subjects of the table are here."
-        if is_thinned:
-            text += " To keep the page small, long curves are thinned to their peaks and troughs."
+        if is_thinned or not is_marked.all():
+            text += (
+                " To keep the page small, long curves are thinned to their peaks and troughs, and "
+                "may lack some doses' marks."
+            )
         figure = gallery.figure(first, None, tables.time_title, title)
         return Section("", text, figure=figure, caption=f"Subjects, {title}", gallery=gallery)
 
@@ -104,11 +114,22 @@ class SubjectParts:
         ranked = self._worst if len(self._worst) else np.arange(self._tables.likelihood.n_ids)
         return np.sort(ranked[:MAX_SUBJECTS])
 
+    @property
+    def _spared(self) -> list[Any]:
+        """The IDs of those that the page opens with, whose curves are thinned least."""
+        first = (self._worst if len(self._worst) else self._subjects)[: Gallery.COUNTS[0]]
+        return [self._tables.likelihood.ids[i] for i in first]
+
+    @property
+    def _most(self) -> int:
+        """The points of one curve."""
+        n_curves = len(self._subjects) * len(self._tables.comparable) * (1 + len(self._others))
+        return max(POINTS // n_curves, FEWEST_POINTS)
+
     @cached_property
     def _curves(self) -> tuple[list[pd.DataFrame], bool]:
         """Those of each fit, and whether any were thinned."""
         solvers, n = [self._solve, *self._others.values()], len(self._subjects)
-        most = max(POINTS // (n * len(self._tables.comparable) * len(solvers)), FEWEST_POINTS)
         tables, is_thinned = [], False
         for solve in solvers:
             blocks = []
@@ -116,28 +137,31 @@ class SubjectParts:
                 own = solve(
                     GRID if n <= BLOCK else SPARSE_GRID, self._subjects[first : first + BLOCK]
                 )
-                blocks.append(thinned(own, self._tables.observations, most))
+                blocks.append(thinned(own, self._tables.observations, self._most, self._spared))
                 is_thinned |= len(blocks[-1]) < len(own)
             tables.append(pd.concat(blocks))
         return tables, is_thinned
 
 
-def thinned(curves: pd.DataFrame, observations: pd.DataFrame, most: int) -> pd.DataFrame:
+def thinned(
+    curves: pd.DataFrame, observations: pd.DataFrame, most: int, spared: Sequence[Any] = ()
+) -> pd.DataFrame:
     """Of a curve with more points, about ``most``: the peak and trough of each stretch.
 
-    Its ends stay, and its values where there are observations.
+    Its ends stay, and its values where there are observations. The ``spared`` IDs keep more.
     """
     keys = [name for name in ("ID", "DVID", "PERIOD") if name in curves]
     groups = curves.groupby(keys, observed=True, sort=False)
     sizes = curves.groupby(keys[:2], observed=True)["TIME"].transform("size")
-    if sizes.max() <= most:
+    limits = np.where(curves["ID"].isin(spared), max(most, SPARED_POINTS), most)
+    if (sizes <= limits).all():
         return curves
     ranks, values = groups.cumcount(), curves.get("IPRED", curves.get("PRED")).fillna(0)
-    stretches = values.groupby([groups.ngroup(), ranks * (most // 2) // sizes])
+    stretches = values.groupby([groups.ngroup(), ranks * (limits // 2) // sizes])
     kept = curves.index.isin(stretches.idxmin()) | curves.index.isin(stretches.idxmax())
     at = (pd.MultiIndex.from_frame(own[["ID", "TIME"]]) for own in (curves, observations))
     kept |= next(at).isin(next(at))
-    return curves[kept | (ranks == 0) | (groups.cumcount(False) == 0) | (sizes <= most)]
+    return curves[kept | (ranks == 0) | (groups.cumcount(False) == 0) | (sizes <= limits)]
 
 
 def misfits(

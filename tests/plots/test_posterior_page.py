@@ -137,7 +137,7 @@ def test_names_stay_text_and_the_page_loads_nothing():
     page = render_page(name, sections, [name])
     assert name not in page
     assert "<script src" not in page
-    assert '"showSendToCloud": false' in page
+    assert '"showSendToCloud":false' in page
     assert len(figures_in(page)) == 3
 
 

@@ -1,11 +1,14 @@
+import base64
 import copy
 import pickle
 
+import numpy as np
 import pandas as pd
 import plotly.io as pio
 import pytest
 
 from chi_pk import plots
+from chi_pk.plots.panels import compact
 from chi_pk.plots.style import COLOURS, Figure
 
 NO_UPLOAD = '"showSendToCloud": false'
@@ -36,6 +39,17 @@ def test_users_text_is_neither_markup_nor_a_template():
     plot.add_data(pd.DataFrame({"ID": [text], "Time": 1, "Observable": text, "Value": 2}))
     assert plot.figure.data[0].name == f"ID: {safe}"
     assert plot.figure.layout.yaxis.title.text == safe
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [([0.1, np.nan, 7], "f4"), ([1.7e9, 1.7e9 + 60], "f8"), ([1e-50, 3e-50], "f8"), ([1e50], "f8")],
+)
+def test_a_page_keeps_the_digits_that_a_figure_shows(values, kind):
+    found, text = compact(values)
+    kept = np.frombuffer(base64.b64decode(text), found)
+    assert found == kind
+    np.testing.assert_allclose(kept - kept[0], np.subtract(values, values[0]), rtol=1e-6)
 
 
 def test_the_scale_buttons_are_optional():

@@ -100,6 +100,18 @@ def test_thinning_keeps_each_curves_peaks_troughs_ends_and_observed_times():
     assert len(kept) - len(first) == 30
 
 
+@pytest.mark.slow
+def test_a_thousand_subjects_with_long_regimens_stay_under_15_mb(tmp_path):
+    rows = bolus_study(1000).assign(
+        ADDL=lambda rows: 95 * rows["EVID"], II=lambda rows: rows["EVID"] / 4
+    )
+    fit = bolus_problem(rows).fit("focei", TRUTH, max_iterations=0)
+    page = written(fit, tmp_path)
+    assert not texts(page, "missing")
+    assert '"Subject 1000"' in page
+    assert (tmp_path / "report.html").stat().st_size < 15e6
+
+
 def test_a_few_late_samples_do_not_crowd_the_bands_of_a_vpc():
     rows = bolus_study(8)
     rows.loc[8, "TIME"] = 900

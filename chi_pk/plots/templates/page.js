@@ -155,8 +155,14 @@ class Gallery {
     return some.map((i) => ({
       ...model, y,
       annotations: [{ ...model.annotations[0], ...this.titles[i] }],
-      // Doses have no y, and stand at the foot of the axis.
-      traces: this.traces[i].map(([look, arrays]) => ({ ...this.looks[look], ...arrays, y0: range[0] })),
+      traces: this.traces[i].map(([look, places]) => {
+        const trace = { ...this.looks[look], y0: range[0] }; // Doses have no y, and stand at the foot.
+        for (const [key, place] of Object.entries(places)) {
+          const [dtype, bdata] = this.arrays[place];
+          trace[key] = { dtype, bdata };
+        }
+        return trace;
+      }),
     }));
   }
 }
