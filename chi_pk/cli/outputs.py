@@ -54,10 +54,15 @@ def write_outputs(
         with attempt("Tables"):
             for stem, table in outcome.tables().items():
                 write_table(table, folder / f"{stem}.csv")
+    options = file.report_arguments()
     for name, request in file.tables.items():
         with attempt(name):
             table = outcome.table(request)
-            sections.append(_section(name, table, request, outcome))
+            option = _as_option(request, outcome)
+            if option and options.keys().isdisjoint(option):
+                options |= option
+            else:
+                sections.append(_section(name, table, request, outcome))
             if folder is not None:
                 write_asked(table, folder / TABLES / name, request)
     vpc: Any = "vpc" not in file.sections
@@ -69,8 +74,11 @@ def write_outputs(
                 write_table(vpc.table, folder / "vpc.csv")
     text = f"To repeat the run: {record['command']}" if "command" in record else ""
     sections.append(Section("Run file", text, file.text, fold=file.path.name))
+    units = {n: unit for n, unit in file.derived_units.items() if n in options.get("derived", ())}
     with file.top.blamed("report"):
-        outcome.report(report, vpc, sections, **file.report_arguments())
+        outcome.report(
+            report, vpc, sections, **options | {"units": options.get("units", {}) | units}
+        )
     for mistake in mistakes:
         raise mistake
 
@@ -121,6 +129,19 @@ def against(truth: pd.Series, estimates: pd.DataFrame) -> pd.DataFrame:
         covered = table["truth"].between(lower, upper).astype(object)
         table["covered"] = covered.where(lower.notna() & table["truth"].notna())
     return table
+
+
+def _as_option(request: Request, outcome: Outcome) -> dict[str, Any]:
+    """The option by which a report itself shows a table, if that has the usual uncertainty."""
+    given, unusual = (
+        request.arguments,
+        {"uncertainty", "bootstrap", "seed", "level", "small_sample"},
+    )
+    if unusual & set(given) or getattr(outcome, "uncertainty", "sandwich") != "sandwich":
+        return {}
+    if request.kind == "derived":
+        return {"derived": given["formulas"]}
+    return {"exposure": given} if "regimen" in given else {}
 
 
 def _section(name: str, table: pd.DataFrame, request: Request, outcome: Outcome) -> Section:

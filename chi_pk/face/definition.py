@@ -181,7 +181,7 @@ class ProblemDefinition:
         """
         from chi_pk.results.units import with_units
 
-        self._model = with_units(self._model, units)
+        self._model = with_units(self._model, units, self.study)
 
     def set_log_prior(self, log_prior: "pints.LogPrior | Mapping[Any, pints.LogPrior]") -> None:
         """Set one prior over ``get_parameter_names()``, or a dictionary of priors by name.

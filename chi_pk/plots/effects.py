@@ -72,7 +72,7 @@ def forest_figure(effects: pd.DataFrame, units: Mapping[str, str] | None = None)
     columns = ["parameter", "covariate", "value", "reference", "ratio", "lower", "upper"]
     table = checked(effects, *columns)
     ratio, lower, upper = table[columns[-3:]].to_numpy(float).T
-    labels, texts, y = [], [], np.arange(len(table))
+    labels, texts, stacked, y = [], [], [], np.arange(len(table))
     for row in table.itertuples():
         value, usual = (x if isinstance(x, str) else f"{x:.4g}" for x in (row.value, row.reference))
         unit = (units or {}).get(row.covariate, "")
@@ -83,6 +83,9 @@ def forest_figure(effects: pd.DataFrame, units: Mapping[str, str] | None = None)
         texts.append(
             f"{row.ratio:.3g}{interval}" if np.isfinite(row.ratio) else "0 at the reference"
         )
+        lines = [*map(escape, textwrap.wrap(change, 28)), texts[-1]]
+        names = map(escape, textwrap.wrap(str(row.parameter), 26))
+        stacked.append("<br>".join([*(f"<b>{own}</b>" for own in names), *lines]))
     gaps = np.full(len(y), np.nan)
     bars = line(np.column_stack([lower, upper, gaps]).ravel(), np.repeat(y, 3), color=BLUE, width=2)
     dots = {"x": ratio, "y": y, "mode": "markers", "marker": {"color": BLUE, "size": 9}}
@@ -112,18 +115,14 @@ def forest_figure(effects: pd.DataFrame, units: Mapping[str, str] | None = None)
             {"type": "line", "x0": 1, "x1": 1, "line": {"width": 1, "color": INK}, **span},
         ],
     }
-    stacked = [
-        "<br>".join([*textwrap.wrap(label, 30, break_long_words=False), text])
-        for label, text in zip(labels, texts, strict=True)
-    ]
     narrow = {
-        "height": 110 + (14 + 17 * max(own.count("<br>") + 1 for own in stacked)) * len(y),
+        "height": 110 + (12 + 16 * max(own.count("<br>") + 1 for own in stacked)) * len(y),
         "margin": {"t": 10, "r": 10},
         "xaxis": axis("Ratio", **scale),
         "yaxis": {"ticktext": stacked, "tickfont": {"size": 12}, **y_axis},
         "yaxis2": {"overlaying": "y", "visible": False, **y_axis},
     }
-    layout["meta"] = Arrangement(whole_from=680, narrow=narrow)
+    layout["meta"] = Arrangement(whole_from=640, narrow=narrow)
     return Figure([bars, dots | {"yaxis": "y2", "hoverinfo": "x"}], layout)
 
 

@@ -30,7 +30,7 @@ class Arrangement(TypedDict, total=False):
     width: int  # the least for a column
     height: int  # of a panel
     gaps: tuple[int, int]  # between columns, and between rows
-    titles: tuple[str, str] | None  # of the outer x and y axes, if the panels have none
+    shares_titles: bool  # Only the outer axes have them.
     whole_from: int  # From this width on, the figure stays as it is.
     narrow: dict[str, Any]  # Below it, these replace parts of the layout.
 
@@ -125,8 +125,8 @@ def grid(
             columns=n_columns,
             width=max(panel_height - 50, 220) if axes else 200,
             height=panel_height,
-            gaps=(80 if axes else 50, gap),
-            titles=None if axes else (escape(x_title), escape(y_title)),
+            gaps=(80 if axes else 62, gap),
+            shares_titles=not axes,
         ),
     }
     return figure.add_traces(traces)

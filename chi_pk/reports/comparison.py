@@ -18,6 +18,7 @@ from chi_pk.plots.effects import estimates_figure
 from chi_pk.plots.page import Part, Section
 from chi_pk.reports import report
 from chi_pk.reports.fit_figures import FitFigures, subject_curves
+from chi_pk.reports.fit_report import settings_of
 from chi_pk.reports.fit_summary import findings, outcome_of, routine_errors, scale_notes
 from chi_pk.reports.subjects import SubjectParts
 from chi_pk.results.parameter_table import parameter_table
@@ -72,7 +73,7 @@ def compare_report(
     else:
         parts.append(("VPC", lambda: Section("", "No visual predictive check was asked for.")))
     for name, own in page.tables.items():
-        heading, make = report.run_part(own, {"Fit": name}, seed)
+        heading, make = report.run_part(own, {"Fit": name} | settings_of(named[name]), seed)
         parts.append((heading * (name == first), make))
 
     def notes() -> Iterable[str]:
@@ -211,13 +212,13 @@ class _Comparison:
                 self._fits[name], own, grid, own.positions([ids[i] for i in subjects])
             )
             titles = dict(zip(tables.outputs, tables.titles, strict=True))
-            names = {
-                t: titles.get(output) for output, t in zip(own.outputs, own.titles, strict=True)
-            }
+            outputs = tables.outputs if len(own.outputs) == len(titles) == 1 else own.outputs
+            names = dict(zip(own.titles, map(titles.get, outputs), strict=True))
             return found.assign(DVID=found["DVID"].astype(object).map(names))
 
         others = {name: partial(curves, name) for name in rivals[:MAX_OVERLAYS]}
         text = f"Curves without a fit's name are those of {self._first}."
+        text += " Outputs are matched by name." * (len(tables.outputs) > 1)
         if absent := [name for name in list(self._fits)[1:] if name not in others]:
             text += (
                 f" There are none of {', '.join(absent)}: the figure holds {MAX_OVERLAYS} further "

@@ -179,7 +179,7 @@ def fit_report(
         if hasattr(vpc, "arguments")
         else {}
     )
-    parts.append(report.run_part(tables, _settings(fit) | own, seed))
+    parts.append(report.run_part(tables, settings_of(fit) | own, seed))
     outcome, *lines = headlines(fit)
     subtitle = f"{outcome}. " * bool(title) + ".\n".join(lines) + "."
     report.write_report(path, title or outcome, subtitle, lambda: findings(fit), parts)
@@ -287,7 +287,8 @@ def _iterations(figures: FitFigures) -> Section:
     return Section("", table=pd.DataFrame(texts).rename_axis("Iteration"), fold=fold)
 
 
-def _settings(fit: Result) -> dict[str, Any]:
+def settings_of(fit: Result) -> dict[str, Any]:
+    """Those of its method, for the table by which a run is repeated."""
     settings = fit.task.settings
     rows = {"Method": fit.method, **settings.options}
     limits = {"max_iterations": settings.max_iterations, "restarts": settings.restarts}

@@ -55,7 +55,9 @@ def posterior_report(
         raise ValueError("Give the xarray.Dataset that problem.sample returns, and then a path.")
     units, own_units = report.split_units(units, derived)
     if units:
-        likelihood = Likelihood(with_units(likelihood.model, units), likelihood.study)
+        likelihood = Likelihood(
+            with_units(likelihood.model, units, likelihood.study), likelihood.study
+        )
     posterior = Posterior(likelihood, samples, with_data=True)
     samples, seed = as_declared(posterior.draws.samples, likelihood), whole_number(seed, "seed", 0)
     fitted, model, numbers = posterior.fitted, likelihood.model, PosteriorTables(posterior)

@@ -83,10 +83,13 @@ class SubjectParts:
         if observed.empty:
             return Section("", f"No subject has observations of {title}.")
         (curves, *others), is_thinned = self._curves
-        curves, *others = (
-            own[(own["DVID"] == title) & own["ID"].map(id_text).isin(observed["ID"].map(id_text))]
-            for own in (curves, *others)
-        )
+        labels = {*map(id_text, observed["ID"].unique())}
+
+        def of_output(own: pd.DataFrame) -> pd.DataFrame:
+            measured = [label for label in own["ID"].unique() if id_text(label) in labels]
+            return own[(own["DVID"] == title) & own["ID"].isin(measured)]
+
+        curves, *others = map(of_output, (curves, *others))
         overlays = {name: own for name, own in zip(self._others, others, strict=True) if len(own)}
         doses = tables.doses(self._subjects)
         groups = doses.groupby("ID")["TIME"]

@@ -60,7 +60,8 @@ class Estimates:
 
         if not units:
             return self
-        likelihood = Likelihood(with_units(self.likelihood.model, units), self.likelihood.study)
+        study = self.likelihood.study
+        likelihood = Likelihood(with_units(self.likelihood.model, units, study), study)
         other = self.refitted(Task.of(likelihood, self.task.settings), self.estimate)
         other.precision = self.precision  # It is dear, and knows no units.
         return other

@@ -37,7 +37,7 @@ class StudyTables:
 
     def __init__(self, likelihood: Likelihood, units: Mapping[str, str] | None = None):
         self.likelihood, self.outputs = likelihood, likelihood.submodels.outputs
-        self.units = units_of(with_units(likelihood.model, units))
+        self.units = units_of(with_units(likelihood.model, units, likelihood.study))
         self.time_title = self.with_unit("TIME", "Time")
         self.titles = [self.with_unit(name) for name in self.outputs]
         laws = [own.distribution for own in likelihood.submodels.measurements]

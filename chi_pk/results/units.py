@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from chi_pk.components.builder import covariate_names
 from chi_pk.library.notation import unit_of
+from chi_pk.likelihood.study import Study
 from chi_pk.model.model import Model
 from chi_pk.names import suggestion
 from chi_pk.symbolic.expressions import TIME
@@ -17,18 +18,18 @@ def units_of(model: Model) -> dict[str, str]:
     return {name: unit for name, unit in (units | dict(model.units)).items() if unit}
 
 
-def with_units(model: Model, units: Mapping[str, str | None] | None) -> Model:
+def with_units(model: Model, units: Mapping[str, str | None] | None, study: Study | None) -> Model:
     """With these units beside its others. ``None`` or ``""`` leaves a name without one."""
     if not units:
         return model
     if not isinstance(units, Mapping):
         raise ValueError(f'Give units by name, as in {{"TIME": "h", "CL": "L/h"}}, not {units!r}.')
-    known, given = _keys(model), {}
+    known, given = [*_keys(model), *(study.table.cells.columns if study else ())], {}
     for name, unit in units.items():
         if name not in known:
             raise ValueError(
                 f"There is a unit for {name!r}, which is not TIME or AMT, and no output, "
-                f"parameter, variable or covariate.{suggestion(name, known)}"
+                f"parameter, variable or column.{suggestion(name, known)}"
             )
         given[name] = text = "" if unit is None else unit
         if not isinstance(text, str):

@@ -130,6 +130,12 @@ class RunFile:
         """Those under ``[tables]``, by name."""
         return read_tables(self.sections.get("tables"))
 
+    @property
+    def derived_units(self) -> dict[str, str]:
+        """Those under ``[units]`` that are of a table's formulas."""
+        names = {name for own in self.tables.values() for name in own.arguments.get("formulas", ())}
+        return {n: unit for n, unit in self.sections.get("units", {}).items() if n in names}
+
     def sample_arguments(self, method: str | None = None) -> dict[str, Any]:
         """Those of ``problem.sample``. ``method`` replaces the file's."""
         table, samplers = self.sections["sample"], _samplers()
@@ -208,7 +214,8 @@ class RunFile:
             data = data.generated(self._problem(model, data))
         problem = self._problem(model, data)
         with self.top.blamed("units"):
-            problem.set_units(self.sections.get("units", {}))
+            units = self.sections.get("units", {})
+            problem.set_units({n: unit for n, unit in units.items() if n not in self.derived_units})
         with self.top.blamed("report"):
             problem.set_units(self.report_arguments().get("units", {}))
         if "priors" in self.sections:

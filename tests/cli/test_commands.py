@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import webbrowser
@@ -67,7 +68,9 @@ def test_a_run_writes_the_fit(fitted):
     assert chi.load(fitted / "result.nc").ofv == result["ofv"]
     assert len(pd.read_csv(fitted / "residuals.csv")) == 132
     assert len(pd.read_csv(fitted / "vpc.csv")) == 4 * 3
-    assert "Run file" in (fitted / "report.html").read_text(encoding="utf-8")
+    page = (fitted / "report.html").read_text(encoding="utf-8")
+    assert "Run file" in page
+    assert re.search(r">half_life</th><td>[78]\.\d+</td><td>h</td>", page)
 
 
 def test_a_run_writes_the_posterior(sampled):

@@ -49,7 +49,15 @@ def continuous(path):
     rows.loc[rows["ID"] == OUTLIER, "DV"] += np.resize([1.5, -1.5], 9)
     rows["ID"] = rows["ID"].astype(str).replace("1", MARKUP)
     fit = bolus_problem(rows).fit("focei", TRUTH)
-    fit.report(path, title=MARKUP, units={"TIME": "h", "y": "mg/L", "CL": "L/h", "AMT": "mg"})
+    own = chi.plots.Section(
+        "Own", figure=fit.plot("etas").add_hline(0.1).update_layout(title="Mine")
+    )
+    fit.report(
+        path,
+        title=MARKUP,
+        sections=[own],
+        units={"TIME": "h", "y": "mg/L", "CL": "L/h", "AMT": "mg"},
+    )
 
 
 def censored(path):
@@ -173,6 +181,12 @@ def test_the_estimates_paste_under_their_headings(opened):
     head, *rows = pasted(opened(continuous).locator("table").first)
     cells = dict(zip(head, rows[0], strict=True))
     assert (cells["Parameter"], cells["Initial"], cells["Unit"]) == ("CL", "2", "L/h")
+
+
+def test_a_users_figure_keeps_what_was_added_to_it(opened):
+    figure = opened(continuous).locator("figure", has_text="Figure 1. Own")
+    assert figure.locator(".gtitle").text_content() == "Mine"
+    assert figure.locator(".shapelayer path").count() == 1
 
 
 def test_the_worst_fit_is_named_and_any_subject_can_be_found(opened):

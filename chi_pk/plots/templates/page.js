@@ -44,8 +44,12 @@ function fitTable(box) {
 
 // Panels. Each is {traces, x, y, annotations, log, group}, free of its place in a figure.
 
+/** None, if the figure is no grid, or has gained a title or marks that could lose their places. */
 function panelsOf({ data, layout }) {
-  return layout.meta.panels.map(({ number, log, x, y }) => ({
+  const { panels = [], note } = layout.meta ?? {};
+  const hasMarks = layout.shapes?.length || layout.annotations?.some((own) => !own.xref?.endsWith(" domain"));
+  if (hasMarks || (layout.title?.text && !note)) return [];
+  return panels.map(({ number, log, x, y }) => ({
     traces: data.filter((trace) => (trace.xaxis ?? "x") === `x${number}`),
     x: { ...layout[`xaxis${number}`], ...x },
     y: { ...layout[`yaxis${number}`], ...y },
@@ -73,22 +77,25 @@ function legendHeight(names, width) {
 
 /** One Plotly figure of these panels. */
 function gridOf(panels, base, columns, width) {
-  const { height: panelHeight, gaps, titles } = base.meta;
+  const { height: panelHeight, gaps, shares_titles } = base.meta;
+  const titleOf = (letter) =>
+    Object.entries(base).find(([key, axis]) => key.startsWith(`${letter}axis`) && axis.title?.text)?.[1].title.text;
   const layout = Object.fromEntries(Object.entries(base).filter(([key]) => !/^([xy]axis|title)/.test(key)));
   const inner = { x: width - 70, y: Math.ceil(panels.length / columns) * (panelHeight + gaps[1]) - gaps[1] };
   const step = (inner.x + gaps[0]) / columns;
   const data = [], named = new Set(), leaders = new Map();
-  layout.annotations = (base.annotations ?? []).filter((note) => !note.xref?.endsWith(" domain"));
+  layout.annotations = [];
   panels.forEach((panel, i) => {
     const number = i ? i + 1 : "", x = `x${number}`, y = `y${number}`;
     const left = (i % columns) * step, top = inner.y - Math.floor(i / columns) * (panelHeight + gaps[1]);
-    const shared = (k, isOuter) => (titles ? { title: { text: isOuter ? titles[k] : "", standoff: 6, font: { size: 13 } } } : {});
+    const shared = (letter, isOuter) =>
+      shares_titles && { title: { text: isOuter ? titleOf(letter) : "", standoff: 6, font: { size: 13 } } };
     layout[`xaxis${number}`] = {
-      ...panel.x, ...shared(0, i + columns >= panels.length), anchor: y, matches: undefined,
+      ...panel.x, ...shared("x", i + columns >= panels.length), anchor: y, matches: undefined,
       domain: [left / inner.x, Math.min(1, (left + step - gaps[0]) / inner.x)],
     };
     layout[`yaxis${number}`] = {
-      ...panel.y, ...shared(1, !left), anchor: x, matches: leaders.get(panel.group),
+      ...panel.y, ...shared("y", !left), anchor: x, matches: leaders.get(panel.group),
       domain: [(top - panelHeight) / inner.y, top / inner.y],
     };
     if (!leaders.has(panel.group)) leaders.set(panel.group, y);
@@ -177,7 +184,7 @@ class Figure {
     this.sheets = element.querySelector(".sheets");
     this.spec = JSON.parse(element.querySelector(".spec").textContent);
     this.meta = this.spec.layout.meta ?? {};
-    this.panels = this.meta.panels ? panelsOf(this.spec) : [];
+    this.panels = panelsOf(this.spec);
     this.gallery = element.querySelector(".gallery") && new Gallery(element, () => this.refresh());
     const switched = this.panels.filter((panel) => panel.log);
     this.isLog = this.startsLog = switched.every((panel) => panel[panel.log[0]].type === "log");
