@@ -10,6 +10,7 @@ from chi_pk.kernel.functions import FunctionWriter
 from chi_pk.symbolic.derivatives import differentiated, jacobian
 from chi_pk.symbolic.graph import (
     COVARIATE,
+    FIRST_STATE,
     INPUT,
     ONE,
     PARAMETER,
@@ -28,6 +29,7 @@ from chi_pk.symbolic.system import System
 
 STEPPERS = ("linear", "explicit", "stiff")
 _MOST_MODES = 12
+_GENTLE = ("state", "add", "sub", "neg", "mul", "div", "pow", "sqrt", "log", "log10", "select")
 
 
 class Variant(NamedTuple):
@@ -205,13 +207,15 @@ class _Source:
         self.modes(list(range(n)))
 
     def drivers(self) -> None:
-        """Thresholds and bands are found only in states that the steps follow."""
-        system, states = self.system, self.system.linear_states
+        """Thresholds, corners and sigmoids are found only in states that the steps follow."""
+        system, graph, states = self.system, self.graph, self.system.linear_states
         has_thresholds = system.switches or system.triggers or self.sizes["ARGUMENTS_READ_STATES"]
         if has_thresholds or self.variant.reverse:
             return
-        care = system.care([])
-        if any(care[i] for i in states) and self.modes(states):
+        bits, care = sum(FIRST_STATE << i for i in states), system.care([])
+        readers = graph.reachable(system.derivatives, lambda node: graph.depends[node] & bits)
+        is_gentle = all(graph.kinds[node] in _GENTLE for node in readers)
+        if is_gentle and any(care[i] for i in states) and self.modes(states):
             self.forcing(states)
 
     def forcing(self, states: Iterable[int]) -> None:

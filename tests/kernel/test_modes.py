@@ -1,4 +1,4 @@
-"""What the modes of linear states serve: long series of doses, and the drive of nonlinear states."""
+"""What linear modes serve: long series of doses, and the drive of nonlinear states."""
 
 import numpy as np
 import pytest
@@ -85,3 +85,16 @@ def test_driven_rows_do_not_depend_on_their_neighbours():
     assert_array_equal(simulator.solve(rows, wrt)[0], alone)
     assert np.isfinite(alone).all()
     assert_sensitivities(model, [1.5, 0.2, 0.35, 2], events)
+
+
+def test_a_threshold_that_the_peak_barely_passes_is_found():
+    model = build(KINETICS + "dot(y) = max(x - level, 0)", ["y"])
+    peak = np.log(1.5 / 0.2) / 1.3
+
+    def curve(t):
+        return 1.5 / 1.3 * (np.exp(-0.2 * t) - np.exp(-1.5 * t))
+
+    level = 0.998 * curve(peak)
+    expected = integrate.quad(lambda t: max(curve(t) - level, 0), 1, 2, epsabs=1e-12)[0]
+    found = model.simulate_batch([[1.5, 0.2, 0, level]], table(dose(0, 1), *samples(500)))
+    assert_allclose(found.item(), expected, rtol=1e-3)

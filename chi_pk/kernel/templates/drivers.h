@@ -18,7 +18,7 @@ static vec longest_driven_step(struct block *b, vec time) {
   }
   vec fastest = splat(0.);
   EACH_MODE(i) fastest = greater(magnitude(MODE_RATE(b, i)), fastest);
-  return choose(b->has_modes, 3 * (time + 1 / fastest), splat(INFINITE));
+  return choose(b->has_modes, 0.5 * (time + 1 / fastest), splat(INFINITE));
 }
 
 static void begin_driving(struct block *b, mask who) {
