@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from chi_pk.face.problem import ProblemModellingController as Problem
     from chi_pk.plots.page import Section
+    from chi_pk.posteriors.tables import PosteriorTables
     from chi_pk.sampling.convergence import Verdict
 
 
@@ -98,6 +99,7 @@ class Fitted:
         with request.source.blamed():
             if "uncertainty" in kind.keys:
                 is_known = self.uncertainty != "sandwich" or fit.precision.is_routine
+                is_known &= request.kind != "simulation"
                 known = arguments.pop("uncertainty", self.uncertainty if is_known else "none")
                 known = None if known == "none" else known
                 if "bootstrap" in arguments:
@@ -225,17 +227,15 @@ class Sampled:
 
     def table(self, request: Request) -> pd.DataFrame:
         """With the uncertainty of the draws. The subjects are at their medians."""
-        from chi_pk.posteriors.drawn_subjects import Posterior
-        from chi_pk.posteriors.tables import PosteriorTables
-
         problem, arguments = self.problem, request.arguments
         unused = {"uncertainty", "bootstrap", "small_sample", "seed"} & set(arguments)
-        for key in unused - ({"seed"} if request.kind == "exposure_summary" else set()):
+        for key in unused - ({"seed"} if "n" in KINDS[request.kind].keys else set()):
             raise request.source.error("A posterior has its own draws. Leave this out.", key)
         with request.source.blamed():
             if request.kind == "exposure":
-                tables = PosteriorTables(Posterior(problem.likelihood(), self.posterior))
-                return tables.individuals.exposure(**arguments)
+                return self._tables.individuals.exposure(**arguments)
+            if request.kind == "simulation":
+                return self.simulate(**arguments)
             make = getattr(problem, KINDS[request.kind].method)
             return pd.DataFrame(make(self.posterior, **arguments))
 
@@ -248,23 +248,32 @@ class Sampled:
         draws = self.problem.parameter_draws(self.posterior, request.arguments["formulas"])
         return pair_figure(draws[list(table.index)])
 
-    def simulate(self, n: int, events: Any, seed: int, **options: Any) -> pd.DataFrame:
+    def simulate(
+        self,
+        n: int = 1,
+        events: Any = None,
+        seed: int = 0,
+        *,
+        n_subjects: int | None = None,
+        variables: Sequence[str] = (),
+        client: Any = None,
+        uncertainty: Any = True,
+    ) -> pd.DataFrame:
         """Each replicate has new subjects, under a draw of its own."""
-        if options.get("n_subjects") is not None:
-            raise ValueError("A posterior takes no number of subjects. List them in --events.")
-        if options.get("client") is not None:
-            raise ValueError("A posterior is simulated on this machine. Leave out --scheduler.")
-        generated = self._replicates(n, events, seed)
-        if "DV" not in generated:
-            raise ValueError("The model has several outputs. Give the table's samples a DVID.")
-        columns = {"ID": "ID", "TIME": "TIME", "DVID": "output"}
-        return pd.DataFrame(
-            {
-                "REPLICATE": np.repeat(np.arange(1, n + 1), generated.sizes["record"]),
-                **{name: np.tile(generated[own].values, n) for name, own in columns.items()},
-                "DV": generated["DV"].values.ravel(),
-            }
-        )
+        from chi_pk.studies.large_simulation import simulate
+
+        if isinstance(uncertainty, pd.DataFrame):
+            raise ValueError("A posterior has its own draws. Leave out the bootstrap.")
+        known, rng = self._tables.uncertainty, np.random.default_rng(seed)
+        thetas, options = known.draws(whole_number(n, "n", 1), rng), (n_subjects, variables, client)
+        return simulate(known.likelihood.on(events), thetas, rng, True, *options, checkpoint=True)
+
+    @property
+    def _tables(self) -> "PosteriorTables":
+        from chi_pk.posteriors.drawn_subjects import Posterior
+        from chi_pk.posteriors.tables import PosteriorTables
+
+        return PosteriorTables(Posterior(self.problem.likelihood(), self.posterior))
 
     def vpc(self, n: int = 500, bins: Any = "auto", seed: int = 0, **others: Any) -> Check:
         """The posterior predictive check, which has no table."""
@@ -272,7 +281,7 @@ class Sampled:
 
         if others or not isinstance(bins, int | str):
             raise ValueError("A posterior's check takes only n, a number of bins and a seed.")
-        figure = predictive_figure(self._replicates(n, None, seed), bins)
+        figure = predictive_figure(self._replicates(n, seed), bins)
         return Check(figure, None, {"n": n, "bins": bins, "seed": seed})
 
     def report(
@@ -287,7 +296,7 @@ class Sampled:
             sections = [*sections, Section("VPC", text, figure=vpc.figure)]
         self.problem.report(self.posterior, path, sections=sections, **look)
 
-    def _replicates(self, n: int, events: Any, seed: int) -> "xr.Dataset":
+    def _replicates(self, n: int, seed: int) -> "xr.Dataset":
         from xarray import Variable
 
         rng, sizes = np.random.default_rng(seed), self.posterior.sizes
@@ -296,7 +305,7 @@ class Sampled:
         some = self.posterior.reset_coords(drop=True).drop_vars(["chain", "draw"])
         some = some.isel(chain=Variable("point", chains), draw=Variable("point", draws))
         some = some.rename(point="draw").expand_dims(chain=[0]).assign_coords(draw=np.arange(n))
-        return self.problem.generate(some, events, seed=rng, new_subjects=True)
+        return self.problem.generate(some, seed=rng, new_subjects=True)
 
 
 Outcome = Fitted | Sampled

@@ -146,7 +146,7 @@ def _as_option(request: Request, outcome: Outcome) -> dict[str, Any]:
 
 def _section(name: str, table: pd.DataFrame, request: Request, outcome: Outcome) -> Section:
     text = KINDS[request.kind].text
-    if request.kind == "records" or len(table) > SHOWN_ROWS:
+    if request.kind in ("records", "simulation") or len(table) > SHOWN_ROWS:
         return Section(name, f"{text} Its {len(table):,} rows are in the folder {TABLES}.")
     shown = table.set_index(table.columns[0]) if table.index.name is None else table
     section = table_section(name, text, shown.dropna(axis=1, how="all"))

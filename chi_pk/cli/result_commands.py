@@ -31,6 +31,7 @@ from chi_pk.cli.shared import (
     connected,
     force_option,
     given,
+    items_of,
     output_path,
     say,
     scheduler_option,
@@ -130,6 +131,8 @@ def figures(source: Path, formats: tuple[str, ...], out: Path | None) -> None:
     is_flag=True,
     help="Draw each replicate's parameters from a fit's uncertainty. A posterior always does.",
 )
+@click.option("--bootstrap", type=FILE, help="Draw them from a table of chi-pk bootstrap instead.")
+@click.option("--variables", metavar="NAMES", default="", help="Add columns, as in IPRED,CL,WT.")
 @seed_option
 @scheduler_option
 @click.option("--out", type=NEW_FILE, help="The CSV file.  [default: beside SOURCE]")
@@ -140,6 +143,8 @@ def simulate(
     events: Path | None,
     subjects: int | None,
     uncertainty: bool,
+    bootstrap: Path | None,
+    variables: str,
     seed: int,
     scheduler: str | None,
     out: Path | None,
@@ -150,22 +155,28 @@ def simulate(
     If SOURCE is a .nc file or a folder of results, the parameters are its estimates. If it is a
     run file, they are those that the file gives: under [data.generate], or else under [fit].
 
-    The columns are REPLICATE, ID, TIME, DVID and DV.
+    The columns are REPLICATE, ID, TIME, DVID and DV, and then any variables.
     """
+    import pandas as pd
+
     from chi_pk.run_files.reader import RunFile
 
     path = source if is_run_file(source) else saved_result(source)
     out = output_path(out, force, path.with_name(f"{path.stem}-simulated.csv"))
     if is_run_file(source):
-        if uncertainty:
+        if uncertainty or bootstrap:
             raise ValueError("A run file's values have no uncertainty. Name a folder of results.")
         file, origin = RunFile(source), "the values written in"
         draw = partial(file.problem.simulate, *file.given_values())
     else:
         outcome, origin = trusted(source, path), "the result in"
-        draw = partial(outcome.simulate, uncertainty=uncertainty)
+        draw = partial(
+            outcome.simulate, uncertainty=pd.read_csv(bootstrap) if bootstrap else uncertainty
+        )
     with connected(scheduler) as client:
-        table = draw(n, events, seed, n_subjects=subjects, client=client)
+        table = draw(
+            n, events, seed, n_subjects=subjects, variables=items_of(variables), client=client
+        )
     write_table(table, out)
     say(f"Simulated {len(table):,} observations from {origin} {path}.\nTable: {out}")
 

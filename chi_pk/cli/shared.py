@@ -137,6 +137,11 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != ()}
 
 
+def items_of(text: str) -> list[str]:
+    """What stands between the commas of an option."""
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
 def say(text: str) -> None:
     """Print. If the reader has gone, as ``head`` does, the work goes on."""
     try:

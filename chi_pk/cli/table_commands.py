@@ -17,16 +17,13 @@ from chi_pk.cli.shared import (
     SEED,
     as_text,
     force_option,
+    items_of,
     say,
 )
 from chi_pk.run_files.tables import KINDS, UNCERTAINTIES, read_request
 from chi_pk.run_files.toml_tables import Table
 
 SHOWN_ROWS = 60
-
-
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def _value(text: str) -> float | str:
@@ -37,11 +34,11 @@ def _value(text: str) -> float | str:
 
 
 def _names(given: tuple[str, ...]) -> list[str]:
-    return _items(",".join(given))
+    return items_of(",".join(given))
 
 
 def _values(text: str) -> list[float | str]:
-    return list(map(_value, _items(text)))
+    return list(map(_value, items_of(text)))
 
 
 def _pairs(convert: Callable[[str], Any]) -> Callable[[tuple[str, ...]], dict[str, Any]]:
@@ -94,7 +91,7 @@ _OPTIONS = {
     "variable": _option("--variable", "NAME", "The curve, if not the only output."),
     "above": _option("--above", "LEVELS", "Add the time above each.", _values),
     "by": _option("--by", "COLUMN[=CUTS]", "As in SEX, or WT=60,80.", _pairs(_values), **_MANY),
-    "measures": _option("--measures", "NAMES", "[default: auc,peak,trough]", _items),
+    "measures": _option("--measures", "NAMES", "[default: auc,peak,trough]", items_of),
     "quantiles": _option("--quantiles", "SHARES", "[default: 0.05,0.5,0.95]", _values),
     "reference": _option("--reference", "COLUMN=VALUE", "As in WT=70.", _pairs(_value), **_MANY),
     "values": _option("--values", "COLUMN=VALUES", "As in WT=50,100.", _pairs(_values), **_MANY),
@@ -146,7 +143,7 @@ def _command(kind: str) -> click.Command:
     return force_option(command)
 
 
-for _kind in KINDS:
+for _kind in (kind for kind in KINDS if kind != "simulation"):  # That is `chi-pk simulate`.
     table.add_command(_command(_kind))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,7 @@ class PosteriorTables:
 
     def covariate_effects(self, **choices: Any) -> pd.DataFrame:
         """The result of ``problem.covariate_effects``."""
-        ends = partial(self.uncertainty.ends, level=0.95)
-        return covariate_ratios(self._likelihood, self.uncertainty.theta, ends, **choices)
+        return covariate_ratios(self.uncertainty, **choices)
 
     @cached_property
     def individuals(self) -> Individuals:

@@ -13,26 +13,25 @@ from chi_pk.arrays import Array
 from chi_pk.data.cells import key_of
 from chi_pk.data.regimen import Regimen
 from chi_pk.data.schedule import Schedule
-from chi_pk.diagnostics.intervals import Function
 from chi_pk.library.notation import text_of
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model.dynamics import Equations
 from chi_pk.model.parts import Level
 from chi_pk.prediction.exposure import MEASURES, Windows, checked_measures, dosing_window
 from chi_pk.results.scenarios import Scenarios, in_equations
+from chi_pk.results.uncertainty import Uncertainty
 from chi_pk.symbolic.description import Description
 from chi_pk.symbolic.expressions import TIME, Expression, as_number, names_in
 
 COLUMNS = ["parameter", "covariate", "value", "reference", "ratio", "lower", "upper"]
+LEVEL = 0.95
 
 # From a batch of θ: by name, its value in each scenario, and the columns that act on it directly.
 Results = Callable[[Array], dict[str, tuple[Array, Any]]]
 
 
 def covariate_ratios(
-    fitted: Likelihood,
-    theta: Array,
-    ends: Callable[[Function], Array],
+    uncertainty: Uncertainty,
     reference: Any = None,
     values: Any = None,
     regimen: Regimen | None = None,
@@ -40,7 +39,8 @@ def covariate_ratios(
     variable: str | None = None,
     measures: Any = MEASURES,
 ) -> pd.DataFrame:
-    """The result of ``Fit.covariate_effects``. ``ends`` gives the intervals of a function of θ."""
+    """The result of ``Fit.covariate_effects``."""
+    fitted, theta = uncertainty.likelihood, uncertainty.theta
     scenarios = Scenarios(fitted.as_written, reference, values)
     changes, typical = scenarios.changes, _Typical(fitted, theta, scenarios)
     if regimen is not None:
@@ -71,12 +71,14 @@ def covariate_ratios(
         values, usual = np.transpose([found[own][0][:, [i, 0]] for own, i, *_ in rows])
         return np.where(usual == 0, np.nan, values / usual)
 
-    numbers = np.vstack([ratios(theta[None]), ends(ratios)])
+    numbers = np.vstack([ratios(theta[None]), uncertainty.ends(ratios, LEVEL)])
     lines = [
         [parameter, key, value, scenarios.reference[key], *own]
         for (parameter, _, key, value), own in zip(rows, numbers.T, strict=True)
     ]
-    return pd.DataFrame(lines, columns=COLUMNS)
+    table = pd.DataFrame(lines, columns=COLUMNS)
+    table.attrs |= uncertainty.attrs
+    return table
 
 
 def has_covariates(likelihood: Likelihood) -> bool:

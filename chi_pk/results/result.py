@@ -1,7 +1,6 @@
 """A fit's estimates with their predictions and diagnostics."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -242,8 +241,5 @@ class Result(Estimates):
         from chi_pk.results.covariate_ratios import covariate_ratios
         from chi_pk.results.uncertainty import uncertainty_of
 
-        ends = partial(
-            uncertainty_of(self, method, seed, whole_number(n, "n", 20)).ends, level=0.95
-        )
-        choices = reference, values, regimen, window, variable, measures
-        return covariate_ratios(self.likelihood, self.theta, ends, *choices)
+        known = uncertainty_of(self, method, seed, whole_number(n, "n", 20))
+        return covariate_ratios(known, reference, values, regimen, window, variable, measures)

@@ -76,7 +76,9 @@ class Inferred(Uncertainty):
         return np.where(moves[np.isnan(se)].any(axis=0), np.nan, np.sqrt(variances))
 
     def ends(self, function: Function, level: float) -> Array:
-        return self._precision.ends(function, level, self._method, self._small_sample)
+        lower, upper = self._precision.ends(function, level, self._method, self._small_sample)
+        estimate = self.estimate(function)  # Near a function's extreme, both ends lie on one side.
+        return np.array([np.minimum(lower, estimate), np.maximum(upper, estimate)])
 
     def draws(self, n: int, rng: np.random.Generator) -> Array:
         return self._precision.draws(self._method, n, rng)

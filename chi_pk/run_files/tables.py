@@ -57,6 +57,11 @@ KINDS = {
         | {"doses": _DOSES, **_CURVE, "measures": NAMES, **_UNCERTAIN},
         "How each covariate alone changes a typical subject, as ratios with 95% intervals.",
     ),
+    "simulation": Kind(
+        "simulate",
+        {"n": int, "events": Path, "variables": NAMES, "n_subjects": int, **_UNCERTAIN},
+        "Simulated observations of new subjects.",
+    ),
     "eta_bar": Kind("eta_bar", {}, "The mean of each random effect, with a test for 0."),
     "epsilon_shrinkage": Kind("epsilon_shrinkage", {}, "Each output's 1 - SD(IWRES), in per cent."),
 }
@@ -73,7 +78,7 @@ class Request(NamedTuple):
     @property
     def columns(self) -> list[str]:
         """The names in it that may be columns of the data."""
-        keys = ("columns", "by", "reference", "values")
+        keys = ("columns", "variables", "by", "reference", "values")
         return [name for key in keys for name in self.arguments.get(key, ())]
 
 

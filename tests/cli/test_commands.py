@@ -216,9 +216,10 @@ def test_simulate_follows_other_events(fitted, sampled, tmp_path, source):
     (tmp_path / "events.csv").write_text("ID,TIME,AMT,EVID\n1,0,3000,1\n1,2,0,0\n")
     path = fitted.with_name("theophylline.toml") if source == "run file" else sampled
     events, out = tmp_path / "events.csv", tmp_path / "out.csv"
-    command("simulate", path, "-n", 400, "--events", events, "--out", out)
+    command("simulate", path, "-n", 400, "--events", events, "--variables", "IPRED", "--out", out)
     table = pd.read_csv(out)
-    assert table.columns.tolist() == ["REPLICATE", "ID", "TIME", "DVID", "DV"]
+    assert table.columns.tolist() == ["REPLICATE", "ID", "TIME", "DVID", "DV", "IPRED"]
+    assert (table["DV"] - table["IPRED"]).std() < 1.5
     typical = 100 * 1.5 / 1.4 * (np.exp(-0.2) - np.exp(-3))
     assert table["DV"].median() == pytest.approx(typical, rel=0.12)
     assert table["DV"].std() > 10  # new subjects, and not the one with that ID

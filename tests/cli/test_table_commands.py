@@ -41,6 +41,9 @@ title = "My study"
 columns = ["CL", "CWRES", "SITE"]
 [tables.parameters]
 formats = ["csv", "xlsx", "tex"]
+[tables.simulation]
+n = 2
+variables = "tvCL"
 [tables.derived]
 formulas.half_life = "log(2) * V / tvCL"
 [tables.forest]
@@ -87,6 +90,7 @@ def test_a_run_writes_the_tables_that_its_file_lists(results):
     assert "L/h" in (results / "tables" / "parameters.tex").read_text()
     derived = fit.derive({"half_life": "log(2) * V / tvCL"}, "hessian")
     assert_allclose(tables["derived"].iloc[:, 1:], derived)
+    assert_allclose(tables["simulation"]["tvCL"], [fit.estimates["tvCL"]] * 264)
     assert tables["forest"]["ratio"][0] == pytest.approx(2**0.75)
     assert set(tables["exposure_summary"]["WT"]) == {"under 70", "70 or more"}
 
@@ -135,6 +139,9 @@ def test_a_bootstraps_file_gives_the_intervals(results, tmp_path):
     result = command("table", "derived", results, "-f", "a=2*tvCL", "--bootstrap", path)
     assert result.stdout.split()[-2:] == ["2.1", "5.9"]
     assert "1 of 4" in result.stderr
+    options = "--bootstrap", path, "--variables", "tvCL", "--out", tmp_path / "drawn.csv"
+    command("simulate", results, "-n", 3, *options)
+    assert_allclose(np.unique(pd.read_csv(tmp_path / "drawn.csv")["tvCL"]), [1, 2, 3])
 
 
 def test_the_data_are_never_replaced(results):
