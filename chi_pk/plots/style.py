@@ -13,8 +13,8 @@ INK = "black"  # model curves and reference lines
 # The counts of colours and symbols share no factor, so 56 subjects all look different.
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x", "star")
 
-# With fewer ticks a short axis has one label, and without the format only powers of ten are whole.
-LOG_AXIS = {"type": "log", "nticks": 5, "tickformat": "~g"}
+# More ticks would crowd a short axis, and without a format only powers of ten are written out.
+LOG_AXIS = {"type": "log", "nticks": 3, "tickformat": "~g", "minor": {"ticks": "outside"}}
 
 # Plotly's "Share chart" button uploads the figure's data to a cloud service.
 CONFIG = {"showSendToCloud": False, "displaylogo": False}

@@ -43,13 +43,11 @@ def forest_parts(
     choices = dict(exposure) if isinstance(exposure, Mapping) else {"regimen": exposure}
     if not isinstance(choices.get("regimen"), Regimen):
         raise ValueError("exposure must be a Regimen, or keywords of covariate_effects with one.")
-    section = exposure_section(effects_of(**choices), choices, tables)
+    section = _exposure(effects_of(**choices), choices, tables)
     return [*parts, ("", lambda: section)]
 
 
-def exposure_section(
-    effects: pd.DataFrame, choices: Mapping[str, Any], tables: StudyTables
-) -> Section:
+def _exposure(effects: pd.DataFrame, choices: Mapping[str, Any], tables: StudyTables) -> Section:
     """The forest plot of a table of ``covariate_effects`` that has these keywords."""
     if effects.empty:
         return Section("", "No covariate moves the exposure in this model.")

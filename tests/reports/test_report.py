@@ -237,6 +237,21 @@ def test_a_posteriors_report_has_its_priors_seed_and_findings(sampled, tmp_path)
     assert "<td>4321</td>" in page
 
 
+@pytest.mark.parametrize("kind", ["one subject", "fixed population", "smc"])
+def test_other_posteriors_report_whole(kind, tmp_path):
+    problem, options = problem_of(BOLUS, bolus_study(3)), {"individual": 2}
+    priors = {name: chi.priors.LogNormal(np.log(value), 0.3) for name, value in TRUTH.items()}
+    if kind == "fixed population":
+        problem, options = bolus_problem(bolus_study(3)), {}
+        problem.fix_parameters(dict.fromkeys(problem.get_parameter_names(), 0.9))
+    else:
+        problem.set_log_prior(priors)
+    with warnings.catch_warnings(action="ignore"):
+        posterior = problem.sample(30, 2, "smc" if kind == "smc" else "nuts", seed=1, **options)
+    problem.report(posterior, tmp_path / "report.html")
+    assert not texts(body(tmp_path / "report.html"), "missing")
+
+
 @pytest.mark.parametrize("method", ["naive_averaged", "two_stage", "saem"])
 def test_other_methods_report_whole(method, tmp_path):
     fit = bolus_problem(bolus_study(8)).fit(method, initial=TRUTH, seed=1)

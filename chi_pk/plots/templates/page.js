@@ -62,7 +62,7 @@ function panelsOf({ data, layout }) {
 function onScale(panel, isLog) {
   const changed = { ...panel };
   for (const letter of panel.log ?? "") {
-    const { range, type, nticks, tickformat, ...axis } = panel[letter];
+    const { range, type, nticks, tickformat, minor, ...axis } = panel[letter];
     changed[letter] = { ...axis, ...(isLog ? LOG_AXIS : { type: "linear" }) };
   }
   return changed;
