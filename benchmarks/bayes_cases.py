@@ -1,4 +1,4 @@
-"""The models and priors of stan/, as chi_pk's problems."""
+"""The Bayesian cases as chi_pk's problems. stan/ has their data."""
 
 import math
 from typing import Any
@@ -19,9 +19,9 @@ def _half_normal(lower: float = 0) -> Any:
 
 
 def _problem(
-    equations: str, error_model: Any, path: str, priors: dict, log_normal: tuple[str, ...] = ()
+    equations: str, error_model: Any, path: str, priors: dict, log_normal: tuple[str, ...] = (), outputs: tuple[str, ...] = ("conc",)
 ) -> Any:
-    problem = chi.ProblemModellingController(chi.EquationModel(equations, ["conc"]), error_model)
+    problem = chi.ProblemModellingController(chi.EquationModel(equations, list(outputs)), error_model)
     problem.set_data(chi.read_events(path))
     if log_normal:
         problem.set_population_model({log_normal: chi.LogNormalModel(n_dim=len(log_normal))})
@@ -108,4 +108,31 @@ def pop_mm(path: str) -> Any:
     return _problem(equations, chi.ExponentialErrorModel(), path, priors, ("ka", "V", "Vmax"))
 
 
-CASES = {case.__name__: case for case in (theo_pop, bolus, mm_bolus, two_cpt, pop_mm)}
+def friberg(path: str) -> Any:
+    """Neutropenia (Friberg and others, 2002) in 15 subjects, who take 14 oral doses."""
+    equations = """
+        dot(depot) = -ka * depot
+        dot(central) = ka * depot - CL * conc - Q * (conc - peripheral / Vp)
+        dot(peripheral) = Q * (conc - peripheral / Vp)
+        conc = central / V
+        ktr = 4 / MTT
+        dot(stem) = ktr * stem * ((1 - slope * conc) * (base / neutrophils)^feedback - 1)
+        dot(transit1) = ktr * (stem - transit1)
+        dot(transit2) = ktr * (transit1 - transit2)
+        dot(transit3) = ktr * (transit2 - transit3)
+        dot(neutrophils) = ktr * (transit3 - neutrophils)
+    """
+    for state in ("stem", "transit1", "transit2", "transit3", "neutrophils"):
+        equations += f"init({state}) = base\n"
+    medians = {"CL": 10, "V": 35, "ka": 2, "MTT": 125, "base": 5, "slope": 0.3}
+    priors: dict[Any, Any] = {
+        f"Log mean {name}": chi.priors.Normal(math.log(x), 0.5) for name, x in medians.items()
+    }
+    for name, median in {"Q": 15, "Vp": 105, "feedback": 0.17}.items():
+        priors[name] = chi.priors.LogNormal(math.log(median), 0.5)
+    priors["conc Sigma log", "neutrophils Sigma log"] = _half_normal()
+    errors = [chi.ExponentialErrorModel(), chi.ExponentialErrorModel()]
+    return _problem(equations, errors, path, priors, tuple(medians), ("conc", "neutrophils"))
+
+
+CASES = {case.__name__: case for case in (theo_pop, bolus, mm_bolus, two_cpt, pop_mm, friberg)}
