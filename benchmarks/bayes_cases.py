@@ -19,9 +19,16 @@ def _half_normal(lower: float = 0) -> Any:
 
 
 def _problem(
-    equations: str, error_model: Any, path: str, priors: dict, log_normal: tuple[str, ...] = (), outputs: tuple[str, ...] = ("conc",)
+    equations: str,
+    error_model: Any,
+    path: str,
+    priors: dict,
+    log_normal: tuple[str, ...] = (),
+    outputs: tuple[str, ...] = ("conc",),
 ) -> Any:
-    problem = chi.ProblemModellingController(chi.EquationModel(equations, list(outputs)), error_model)
+    problem = chi.ProblemModellingController(
+        chi.EquationModel(equations, list(outputs)), error_model
+    )
     problem.set_data(chi.read_events(path))
     if log_normal:
         problem.set_population_model({log_normal: chi.LogNormalModel(n_dim=len(log_normal))})
@@ -126,10 +133,10 @@ def friberg(path: str) -> Any:
         equations += f"init({state}) = base\n"
     medians = {"CL": 10, "V": 35, "ka": 2, "MTT": 125, "base": 5, "slope": 0.3}
     priors: dict[Any, Any] = {
-        f"Log mean {name}": chi.priors.Normal(math.log(x), 0.5) for name, x in medians.items()
+        f"Log mean {name}": chi.priors.Normal(math.log(x), 0.25) for name, x in medians.items()
     }
     for name, median in {"Q": 15, "Vp": 105, "feedback": 0.17}.items():
-        priors[name] = chi.priors.LogNormal(math.log(median), 0.5)
+        priors[name] = chi.priors.LogNormal(math.log(median), 0.25)
     priors["conc Sigma log", "neutrophils Sigma log"] = _half_normal()
     errors = [chi.ExponentialErrorModel(), chi.ExponentialErrorModel()]
     return _problem(equations, errors, path, priors, tuple(medians), ("conc", "neutrophils"))

@@ -95,8 +95,8 @@ class BatchDensity(pints.LogPDF):
         """
         return None
 
-    def loosened(self) -> Self:
-        """A copy solved to ``SAMPLING_REL_TOL``, unless the user set a tolerance or the score.
+    def loosened(self, rel_tol: float = SAMPLING_REL_TOL) -> Self:
+        """A copy solved to this tolerance, unless the user has set one or changed the score.
 
         :meta private:
         """

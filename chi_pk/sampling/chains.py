@@ -76,12 +76,13 @@ def run_chains(
             if journal and journal.is_due():
                 new, noted = between(noted, counts), counts.copy()
                 journal.add([counts, draws[new], records[new], trajectories.snapshot()])
+            is_moving = counts < n_draws
             before, done = done, trajectories.advance()
             advance_bar(done - before)
             if jump:
                 trajectories.jump(jump)
             if target_accept is not None:
-                acceptance = sum(trajectories.acceptance.tolist()) / len(starts)
+                acceptance = trajectories.acceptance[is_moving].mean()
                 change = _step_change(acceptance, target_accept, len(log_steps))
                 log_steps.append(min(log_steps[-1] + change, math.log(MAX_STEP_SIZE)))
                 trajectories.step_sizes[:] = math.exp(log_steps[-1])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, whole_number
+from chi_pk.densities.base import SAMPLING_REL_TOL
 from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.progress import Progress
 from chi_pk.sampling.chains import Tuning, run_chains
@@ -62,35 +63,30 @@ class NUTS:
         journal: Journal | None = None,
     ) -> Run:
         require_gradient(log_posterior, "NUTS")
-        log_posterior = log_posterior.loosened()
-        free = Compiled(log_posterior) if transform is None else Unconstrained(log_posterior)
         if journal and journal.entries:
-            text, attributes = journal.entries[0][0]
+            (text, attributes), target = journal.entries[0][0], None
         else:
-            target, state, attributes = self._tuned(log_posterior, free, n_chains, rng, transform)
+            target, state, attributes = self._tuned(log_posterior, n_chains, rng, transform)
             text = state.text()
         # A new run goes through the text too, so that it rounds as a resumed one does.
         state = State.read(text)
         if transform is None:
-            target = state.target(free)
+            target = state.target(
+                target.inner.free if target else Compiled(log_posterior, state.rel_tol)
+            )
         run = draw(target, state, n_draws, rng, journal and _Headed(journal, [text, attributes]))
         return run._replace(attributes=run.attributes | attributes)
 
     def _tuned(
-        self,
-        log_posterior: Any,
-        free: Unconstrained,
-        n_chains: int,
-        rng: np.random.Generator,
-        transform: Any,
+        self, log_posterior: Any, n_chains: int, rng: np.random.Generator, transform: Any
     ) -> tuple[Any, "State", dict[str, Any]]:
         # Half centred, a poor start can neither fall into a funnel's neck nor lock the population.
-        free = free.recentred(0.5)
+        free = Compiled(log_posterior).recentred(0.5)
         starts, attributes = find_starts(log_posterior, free, n_chains, rng)
         target: Any = WarpedTarget(FreeTarget(free), Warp.of(), log_posterior.mixture)
         if transform is not None:
             refuse_classes(log_posterior, "NUTS under a transform")
-            target = TransformedTarget(log_posterior, transform)
+            target = TransformedTarget(log_posterior.loosened(), transform)
             starts = target.to_search(free.to_model(starts))
         settings = self.target_accept, int(self.max_tree_depth), self.n_warmup
         with Progress(desc="Warming up", unit=" draws", leave=False) as bar:
@@ -98,11 +94,8 @@ class NUTS:
         if transform is not None:
             return target, State(*start, None, Warp.of()), attributes
         free = target.inner.free
-        return (
-            target,
-            State(*start, free.weights, target.warp, free.anchors, target.modes),
-            attributes,
-        )
+        form = free.weights, target.warp, free.anchors, target.modes
+        return target, State(*start, *form, rel_tol=free.rel_tol), attributes
 
 
 class _Headed:
@@ -131,6 +124,7 @@ class State(NamedTuple):
     anchors: Array | None = None
     modes: Array | None = None  # of a mixture's classes
     seed: int = 0
+    rel_tol: float = SAMPLING_REL_TOL
 
     def target(self, free: Unconstrained) -> WarpedTarget:
         """A posterior in the form that the chains move in."""
@@ -151,6 +145,7 @@ class State(NamedTuple):
             "modes": self.modes,
             "positions": self.positions,
             "seed": self.seed,
+            "rel_tol": self.rel_tol,
         }
         return json.dumps(fields, default=lambda array: array.tolist())
 
@@ -174,7 +169,8 @@ class State(NamedTuple):
             )
             positions = np.array(fields["positions"], float).reshape(-1, len(factors.scale))
             warp = Warp.of(*fields["warp"])
-            return cls(tuning, positions, weights, warp, anchors, modes, int(fields["seed"]))
+            numbers = int(fields["seed"]), float(fields.get("rel_tol", SAMPLING_REL_TOL))
+            return cls(tuning, positions, weights, warp, anchors, modes, *numbers)
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f'The run\'s attrs["{STATE}"] is damaged. Sample anew.') from error
 

@@ -127,7 +127,9 @@ class WarpedTarget:
 
     def reshaped(self, draws: Array) -> tuple["WarpedTarget", Array]:
         bent = self.warp.apply(draws.reshape(-1, draws.shape[-1]))[0]
-        inner, points = self.inner.reshaped(bent, of_posterior=True)
+        free = self.inner.free
+        inner = FreeTarget(free.accurate_at(bent) if isinstance(free, Compiled) else free)
+        inner, points = inner.reshaped(bent, of_posterior=True)
         # In a hierarchy a mild skew is not what holds the chains back.
         warp = Warp.fit(points, inner.free.layout.top, 0.4 if self.blocks.size else 0.1)
         modes = None

@@ -1,5 +1,7 @@
 """The compiled density against NumPy's, whose gradients are written by hand."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pints
@@ -155,3 +157,20 @@ def test_a_users_own_prior_is_given_only_numbers():
     free = Compiled(posterior.get_log_posterior())
     assert np.isfinite(free.values_and_gradients(np.zeros((2, 3)))[0]).all()
     assert seen == {np.ndarray}
+
+
+@pytest.mark.parametrize(("sigma", "rel_tol"), [(0.1, 1e-4), (1e-6, 1e-8)])
+def test_precise_data_are_solved_more_tightly(sigma, rel_tol):
+    model = chi.EquationModel("dot(x) = -k * x^2", ["x"])
+    problem = chi.ProblemModellingController(model, chi.ExponentialErrorModel())
+    times = np.arange(1.0, 9)
+    rows = pd.DataFrame({"TIME": [0, *times], "AMT": [5, *0 * times], "EVID": [1, *0 * times]})
+    problem.set_data(rows.assign(DV=[0, *(5 / (1 + 5 * 0.3 * times))]))
+    problem.fix_parameters({"Sigma log": sigma})
+    problem.set_log_prior({"k": chi.priors.LogNormal(-1, 1)})
+    posterior = problem.sample(seed=0)
+    assert json.loads(posterior.attrs["sampler state"])["rel_tol"] == rel_tol
+    sd = sigma / np.linalg.norm(5 * times / (1 + 5 * 0.3 * times))
+    assert posterior["k"].mean() == pytest.approx(0.3, abs=0.3 * sd)
+    assert posterior["k"].std() == pytest.approx(sd, rel=0.1)
+    assert problem.sample(10, extend=posterior).sizes["draw"] == 510

@@ -58,6 +58,7 @@ struct sampler {
 /* Edge 0 is the tree's far end. The others open the subtrees that are not yet complete. */
 #define EDGE(c, e) (OUTER(c) + 2 * N * (2 + (e)))
 #define EACH(i, n) for (i64 i = 0, i##_end = n; i < i##_end; i++)
+#define EACH_CHAIN(k) EACH(k, s->n_chains) if (s->counts[k] < s->n_draws)
 #define COPY(to, from, n) __builtin_memcpy(to, from, (n) * sizeof(double))
 #define UNIFORM s->uniform(s->generator)
 #define HELPER static __attribute__((noinline))
@@ -145,7 +146,7 @@ HELPER void open_block(const struct sampler *s, i64 k) {
 /* Fills slot j, but for the starts of trajectories, which are known. Not 0 if Python raised. */
 HELPER int evaluate(const struct sampler *s, i64 j, density *compiled, const void *model) {
   i64 n_rows = 0;
-  EACH(k, s->n_chains)
+  EACH_CHAIN(k)
   if (j || CHAIN(k)->n_blocks) COPY(s->points + N * n_rows++, OUTER(CHAIN(k)), N);
   if (!n_rows) return 0;
   multiply(s, s->points, n_rows, s->rows, s->columns);
@@ -153,7 +154,7 @@ HELPER int evaluate(const struct sampler *s, i64 j, density *compiled, const voi
   if (n_failed < 0 || (n_failed && s->callback(n_rows))) return 1;
   multiply(s, s->gradients, n_rows, s->columns, s->rows);
   n_rows = 0;
-  EACH(k, s->n_chains)
+  EACH_CHAIN(k)
   if (j || CHAIN(k)->n_blocks) {
     double *point = SLOT(k, j);
     point[LOG_DENSITY] = s->values[n_rows];
@@ -240,7 +241,6 @@ HELPER void close_block(const struct sampler *s, i64 k) {
                              c->n_blocks,          c->depth,        c->step,
                              s->acceptance[k]};
     c->n_blocks = 0;
-    if (s->counts[k] == s->n_draws) return;
     const i64 place = k * s->n_draws + s->counts[k]++;
     COPY(s->draws + place * N, DRAW(c) + POSITION, N), COPY(s->records + place * 7, record, 7);
   } else if (c->n_blocks == 1 << (int)c->depth) { /* The next subtree grows on either side. */
@@ -252,12 +252,12 @@ HELPER void close_block(const struct sampler *s, i64 k) {
 /* Returns the number of draws that all chains have, or -1 if Python raised. */
 EXPORT i64 advance(const struct sampler *s, density *compiled, const void *model) {
   i64 least = s->n_draws;
-  EACH(k, s->n_chains) open_block(s, k);
+  EACH_CHAIN(k) open_block(s, k);
   EACH(j, s->size) {
     if (evaluate(s, j, compiled, model)) return -1;
-    EACH(k, s->n_chains) leapfrog(s, k, j);
+    EACH_CHAIN(k) leapfrog(s, k, j);
   }
-  EACH(k, s->n_chains) {
+  EACH_CHAIN(k) {
     close_block(s, k);
     least = s->counts[k] < least ? s->counts[k] : least;
   }
