@@ -1,6 +1,7 @@
 """What all posteriors share: a prior over the top level, and a likelihood inside its support."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,10 @@ class PosteriorDensity(BatchDensity):
     #:
     #: :meta private:
     mixture: Likelihood | None = None
+    #: The parameters whose priors reach below 0, where the equations do not let them go.
+    #:
+    #: :meta private:
+    cut_at_zero: Sequence[str] = ()
 
     def __init__(self, log_likelihood: Any, log_prior: pints.LogPrior):
         self.data_term, self.batch_prior = log_likelihood, as_batch(log_prior)

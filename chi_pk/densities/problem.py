@@ -1,5 +1,6 @@
 """The posterior of a model on its data, as chi's classes."""
 
+from itertools import compress
 from typing import Any
 
 from chi_pk.components.builder import population_of
@@ -27,7 +28,9 @@ def log_posterior(
         chosen = likelihood.ids[0] if individual is None else individual
         likelihood = likelihood.select(study.positions([chosen]))
     warn_of_namesakes(likelihood)
-    subjects = for_sampling(likelihood).subjects
+    positive = for_sampling(likelihood)
+    subjects = positive.subjects
+    posterior: LogPosterior | HierarchicalLogPosterior
     if likelihood.model.is_hierarchical or is_reordered:
         population = population_of(likelihood.quantities, likelihood.covariate_formulas)
         hierarchy = HierarchicalLogLikelihood.of_subjects(
@@ -37,8 +40,19 @@ def log_posterior(
         posterior.mixture = (
             likelihood if likelihood.model.mixture and likelihood.random_dims else None
         )
-        return posterior
-    if individual is None and study.long_format is None:
-        return LogPosterior(LogLikelihood.of_subjects(subjects), prior)
-    position = 0 if individual is None else study.position(individual)
-    return LogPosterior(LogLikelihood.of_subject(subjects, position), prior)
+    elif individual is None and study.long_format is None:
+        posterior = LogPosterior(LogLikelihood.of_subjects(subjects), prior)
+    else:
+        position = 0 if individual is None else study.position(individual)
+        posterior = LogPosterior(LogLikelihood.of_subject(subjects, position), prior)
+    posterior.cut_at_zero = cut_at_zero(likelihood, positive, posterior.batch_prior)
+    return posterior
+
+
+def cut_at_zero(likelihood: Likelihood, positive: Likelihood, prior: Any) -> list[str]:
+    """The names of θ whose prior loses its part below 0 to the equations' needs."""
+    if positive is likelihood or not (is_signed := prior.lower < 0).any():
+        return []
+    return list(
+        compress(likelihood.names, is_signed & (positive.support[0] > likelihood.support[0]))
+    )

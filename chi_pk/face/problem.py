@@ -177,6 +177,7 @@ class ProblemModellingController(ProblemDefinition):
         """
         from chi_pk.formats.provenance import record
         from chi_pk.posteriors.declared import as_declared, as_sampled
+        from chi_pk.sampling.convergence import judge
         from chi_pk.studies.chain_groups import ChainGroups
 
         likelihood, is_shared = self.likelihood(), not self.model.is_hierarchical
@@ -199,6 +200,7 @@ class ProblemModellingController(ProblemDefinition):
             options["extend"] = as_sampled(options["extend"], likelihood)
         groups = ChainGroups(likelihood, individual, n_draws, method, options, checkpoint)
         posterior = as_declared(groups.run(n_chains, n_groups, seed, client), likelihood)
+        judge(posterior).warn()
         record(posterior, likelihood, settings | {"seed": groups.seed})
         if individual is not None and is_shared:
             posterior.attrs["subject"] = id_text(individual)  # Only its data count in `loo`.

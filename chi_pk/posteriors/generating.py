@@ -7,6 +7,7 @@ import xarray as xr
 
 from chi_pk.arrays import Array
 from chi_pk.data.subjects import id_text
+from chi_pk.densities.problem import cut_at_zero
 from chi_pk.densities.starts import draw_levels
 from chi_pk.exceptions import SimulationError
 from chi_pk.likelihood.likelihood import Likelihood
@@ -18,6 +19,7 @@ from chi_pk.names import name_list
 from chi_pk.posteriors.drawn_subjects import DrawnSubjects, Posterior
 from chi_pk.prediction.exposure import QUANTITIES, Windows, checked_levels
 from chi_pk.prediction.variables import Variables
+from chi_pk.sampling.dataset import CUT_AT_ZERO
 
 DRAWS = ("chain", "draw")
 
@@ -25,14 +27,16 @@ DRAWS = ("chain", "draw")
 def sample_prior(likelihood: Likelihood, n_draws: int, rng: np.random.Generator) -> xr.Dataset:
     """The result of ``problem.sample_prior``."""
     quantities = likelihood.quantities
-    prior = density(likelihood.model, quantities, likelihood.weights)
+    prior = as_batch(density(likelihood.model, quantities, likelihood.weights))
     # Only distinct covariates can decide whether a draw describes a population.
     flat = FlatPopulation(likelihood.flat.plan, np.unique(likelihood.flat.covariates, axis=0))
-    support = for_sampling(likelihood).support
-    theta = draw_levels(as_batch(prior), flat, n_draws, rng, likelihood.names, support)[0]
+    positive = for_sampling(likelihood)
+    theta = draw_levels(prior, flat, n_draws, rng, likelihood.names, positive.support)[0]
     values = quantities.as_declared(theta)
     variables = {name: (DRAWS, values[None, :, i]) for i, name in enumerate(quantities.public)}
-    return xr.Dataset(variables, {"chain": [0], "draw": np.arange(n_draws)}, {"sampler": "prior"})
+    cut = cut_at_zero(likelihood, positive, prior)
+    attributes = {"sampler": "prior"} | ({CUT_AT_ZERO: cut} if cut else {})
+    return xr.Dataset(variables, {"chain": [0], "draw": np.arange(n_draws)}, attributes)
 
 
 def generate(subjects: DrawnSubjects, wanted: Any, rng: np.random.Generator) -> xr.Dataset:

@@ -6,6 +6,7 @@ mean curvature, so it joins no two individuals, and ``Factors`` holds it at full
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,13 @@ class ADVI:
         likelihood: Likelihood | None,
     ) -> Run:
         require_gradient(log_posterior, "ADVI")
+        gaussian, attributes = self.fitted(log_posterior, rng)
+        return draw_from(gaussian, (n_chains, n_draws), self.resample, rng, attributes)
+
+    def fitted(
+        self, log_posterior: PosteriorDensity, rng: np.random.Generator
+    ) -> tuple[Gaussian, dict[str, Any]]:
+        """The Gaussian, and the result's attributes."""
         log_posterior = log_posterior.loosened()
         free = Unconstrained(log_posterior).recentred(0.5)
         start, attributes = find_starts(log_posterior, free, 1, rng)
@@ -68,8 +76,7 @@ class ADVI:
                 fit.step(1 / (1 / RATE + i / 2))
         family = "full-rank" if self.full_rank else "mean-field"
         attributes = {"sampler": "ADVI", "family": family, **attributes}
-        gaussian = Gaussian(fit.free, fit.mean, fit.factors)
-        return draw_from(gaussian, (n_chains, n_draws), self.resample, rng, attributes)
+        return Gaussian(fit.free, fit.mean, fit.factors), attributes
 
 
 class Fit:

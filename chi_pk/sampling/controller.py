@@ -51,7 +51,9 @@ class SamplingController(InferenceController):
         over ``(chain, draw, individual)``. A non-centred dimension holds η under the parameter's
         name, and has ``attrs["holds"] == "eta"``.
         """
-        return self.draw(n_iterations, hyperparameters, log_to_screen, as_psi=False)
+        posterior = self.draw(n_iterations, hyperparameters, log_to_screen, as_psi=False)
+        judge(posterior).warn()
+        return posterior
 
     def draw(
         self,
@@ -61,31 +63,20 @@ class SamplingController(InferenceController):
         as_psi: bool,
         journal: Journal | None = None,
     ) -> xr.Dataset:
-        """As ``run``. With ``as_psi``, non-centred dimensions hold the parameters, not η."""
+        """As ``run``, unjudged. With ``as_psi``, non-centred dimensions hold ψ, not η."""
         n_draws = whole_number(n_iterations, "The number of draws", 1)
         layout = DatasetLayout(self.log_posterior)
         with self.limited_threads(), before_draws():
             if isinstance(self._sampler, type) and not issubclass(self._sampler, NUTS):
                 result = self._run_pints(n_draws, hyperparameters, log_to_screen, journal)
-                posterior = layout.dataset(*result, as_psi)
-                # The first half holds the way in from the starting points.
-                verdict = judge(posterior.isel(draw=slice(posterior.sizes["draw"] // 2, None)))
-            else:
-                given = self._sampler if isinstance(self._sampler, NUTS) else self._sampler()
-                nuts: NUTS = with_settings(given, hyperparameters)
-                run = nuts.run(
-                    self.log_posterior,
-                    self.n_runs,
-                    n_draws,
-                    self.generator(),
-                    self.transform,
-                    journal,
-                )
-                posterior = layout.dataset(*run, as_psi)
-                verdict = judge(posterior, nuts.max_tree_depth)
-                if log_to_screen:
-                    print(summary(posterior).to_string())
-        verdict.warn()
+                return layout.dataset(*result, as_psi)
+            given = self._sampler if isinstance(self._sampler, NUTS) else self._sampler()
+            nuts: NUTS = with_settings(given, hyperparameters)
+            rng = self.generator()
+            run = nuts.run(self.log_posterior, self.n_runs, n_draws, rng, self.transform, journal)
+        posterior = layout.dataset(*run, as_psi)
+        if log_to_screen:
+            print(summary(posterior).to_string())
         return posterior
 
     def _run_pints(

@@ -13,7 +13,7 @@ import xarray as xr
 import chi_pk
 from chi_pk.arrays import Array, Mask
 from chi_pk.exceptions import ConvergenceWarning
-from chi_pk.sampling.dataset import statistic
+from chi_pk.sampling.dataset import CUT_AT_ZERO, statistic
 from chi_pk.sampling.diagnostics import MIN_DRAWS, ess_bulk, ess_tail, plain_rhat, rhat
 from chi_pk.sampling.draws import INTERRUPTED
 from chi_pk.sampling.summary import labelled_draws, main_names
@@ -26,6 +26,9 @@ MAX_DIVERGING_SHARE = 0.01
 MAX_EVIDENCE_ERROR = 0.5
 MIN_BFMI = 0.3
 MAX_NAMES = 8
+# The 1% quantile over the 5% quantile: 0.2 where a density is flat at 0, and this for a normal one
+# that has lost 1% of its mass.
+PILED = 0.35
 
 
 class Verdict(NamedTuple):
@@ -41,17 +44,33 @@ class Verdict(NamedTuple):
             warnings.warn(" ".join(self.findings), ConvergenceWarning, next(outside, 1))
 
 
-def judge(posterior: xr.Dataset, max_tree_depth: int | None = None) -> Verdict:
+def judge(posterior: xr.Dataset) -> Verdict:
     """Check R-hat, the effective sample sizes and the sampler's own statistics."""
-    verdict = _judge_draws(posterior, max_tree_depth)
-    if INTERRUPTED not in posterior.attrs:
-        return verdict
-    return Verdict(
-        False, ["Sampling was interrupted, and these are the draws so far.", *verdict.findings]
+    if "divergent iterations" in posterior.attrs and "sampler" not in posterior.attrs:
+        # The first half of PINTS's chains holds the way in from the starting points.
+        posterior = posterior.isel(draw=slice(posterior.sizes["draw"] // 2, None))
+    converged, findings = _judge_draws(posterior)
+    if INTERRUPTED in posterior.attrs:
+        converged = False
+        findings.insert(0, "Sampling was interrupted, and these are the draws so far.")
+    return Verdict(converged, findings + _piled_at_zero(posterior))
+
+
+def _piled_at_zero(posterior: xr.Dataset) -> list[str]:
+    """A finding, if a cut at 0 that nobody asked for takes over about 1% of the draws."""
+    piled = []
+    for name in (name for name in posterior.attrs.get(CUT_AT_ZERO, ()) if name in posterior):
+        lowest, low = np.quantile(posterior[name].values, [0.01, 0.05])
+        piled += [name] * bool(lowest < PILED * low)
+    finding = (
+        f"The draws of {_listed(piled)} pile up at 0. The equations need a positive value there, "
+        "so the prior was cut at 0. If that is meant, give the prior lower=0. To allow negative "
+        "values, give it a negative lower."
     )
+    return [finding] * bool(piled)
 
 
-def _judge_draws(posterior: xr.Dataset, max_tree_depth: int | None) -> Verdict:
+def _judge_draws(posterior: xr.Dataset) -> Verdict:
     if "pareto_k" in posterior.attrs:
         return _judge_approximation(posterior.attrs)
     if posterior.sizes["draw"] < MIN_DRAWS:
@@ -92,11 +111,10 @@ def _judge_draws(posterior: xr.Dataset, max_tree_depth: int | None) -> Verdict:
             f"{_place(labels, draws, diverging)}. The draws may miss that region. "
             "Raise target_accept towards 1, or use priors that rule the region out."
         )
-    if not converged and max_tree_depth is not None:
-        share = np.mean(statistic(posterior, "tree_depth") >= max_tree_depth)
+    if not converged and "max_tree_depth" in posterior.attrs:
+        share = np.mean(statistic(posterior, "tree_depth") >= posterior.attrs["max_tree_depth"])
         if share > 0.1:
             findings.append(f"{share:.0%} of trajectories were cut short. Raise max_tree_depth.")
-    if not converged and "sampler state" in posterior.attrs:
         findings += _slow_energy(statistic(posterior, "energy").astype(float))
     return Verdict(converged, findings)
 

@@ -12,6 +12,7 @@ from xarray.indexes import PandasIndex
 from chi_pk.arrays import Array, Mask
 
 DIMENSIONS = ("chain", "draw", "individual")
+CUT_AT_ZERO = "cut_at_zero"  # the attribute that lists the parameters whose priors were
 
 
 class DatasetLayout:
@@ -76,6 +77,8 @@ class DatasetLayout:
             key = f"sampler {name}" if name in variables else name
             coordinates[key] = _variable(DIMENSIONS[:2], values)
         data = {name: _variable(*parts) for name, parts in variables.items()}
+        if cut := self._posterior.cut_at_zero:
+            attributes = {**attributes, CUT_AT_ZERO: list(cut)}
         return xr.Dataset(data, xr.Coordinates(coordinates, indexes), attributes)
 
     def _standardised(self) -> dict[str, int]:

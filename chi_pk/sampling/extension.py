@@ -7,7 +7,6 @@ import xarray as xr
 
 from chi_pk.arrays import Seed
 from chi_pk.sampling.compiled import Compiled
-from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import DatasetLayout, divergences, statistic
 from chi_pk.sampling.draws import INTERRUPTED, Journal
 from chi_pk.sampling.nuts import STATE, State, draw
@@ -42,7 +41,6 @@ def extended(
     posterior = xr.concat([earlier, later], "draw", coords="minimal", join="exact")
     posterior.attrs.pop(INTERRUPTED, None)
     posterior.attrs |= later.attrs | divergences(statistic(posterior, "diverging"))
-    judge(posterior, state.tuning.max_tree_depth).warn()
     return posterior
 
 

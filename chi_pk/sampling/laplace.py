@@ -5,8 +5,6 @@ integrated out, each by Laplace's method, and the mode is that of the population
 """
 
 import dataclasses
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +17,11 @@ from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.numerics.differences import jacobian
 from chi_pk.numerics.matrices import times
 from chi_pk.progress import Progress
+from chi_pk.sampling.advi import ADVI
 from chi_pk.sampling.approximation import Gaussian, draw_from, require_flag
 from chi_pk.sampling.draws import Run, require_gradient
 from chi_pk.sampling.marginals import (
     DIFFERENCE,
-    EstimatorMarginal,
-    JointMarginal,
     PopulationDensity,
     conditional_modes,
     evaluate,
@@ -67,9 +64,15 @@ class Laplace:
 def at_mode(
     log_posterior: PosteriorDensity, rng: np.random.Generator, likelihood: Likelihood | None
 ) -> tuple[Gaussian, dict[str, Any]]:
-    """The Gaussian at the heaviest mode, and the attributes that tell of any others."""
+    """The Gaussian at the heaviest mode, and the attributes that tell of any others.
+
+    Only individuals of the Gaussian family can be integrated out. For others it is ADVI's.
+    """
     free = Unconstrained(log_posterior).recentred(0.0)
     top, bottom, gaussian = free.layout
+    methods = [own for own in (LAPLACE, FOCEI) if likelihood and not own.obstacle(likelihood)]
+    if bottom.size and len(top) and not methods:
+        return ADVI().fitted(log_posterior, rng)
     starts, attributes = find_starts(log_posterior, free, MOST_STARTS if bottom.size else 1, rng)
     if bottom.size == 0:
         modes = find_modes(free.values_and_gradients, starts, MAX_STEPS, 1e-10)[0]
@@ -79,19 +82,16 @@ def at_mode(
         return _joint_gaussian(free, starts[0], np.empty((0, 0))), attributes
     others = attributes.get("mode_shares", [])[1:]
     starts = starts[: 1 + sum(share >= WORTH_CLIMBING for share in others)]
-    marginals: list[Callable[[Array], PopulationDensity]] = [
-        partial(EstimatorMarginal, free, likelihood, method)
-        for method in (LAPLACE, FOCEI)
-        if likelihood is not None and not method.obstacle(likelihood)
-    ]
+    assert likelihood is not None
     with Progress(desc="Finding the mode", unit=" steps", leave=False) as bar:
         # Where sparse data leave a subject's true Hessian singular, Laplace's marginal has a pole
         # in place of a mode. FOCEI's, with the expected Hessian, has none.
-        for marginal in marginals or [partial(JointMarginal, free)]:
+        for method in methods:
             peaks = []
             for start in starts:
-                peaks.append(_climb(marginal(start), start[top], bar))
-                if not peaks[-1].is_level and marginal in marginals[:-1]:
+                marginal = PopulationDensity(free, likelihood, method, start)
+                peaks.append(_climb(marginal, start[top], bar))
+                if not peaks[-1].is_level and method in methods[:-1]:
                     break
             else:
                 break

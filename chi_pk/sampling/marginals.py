@@ -13,10 +13,9 @@ from chi_pk.sampling.draws import in_pieces
 MAX_NEWTON_STEPS = 40
 THERE = 1e-5  # conditional standard deviations from an individual's mode
 DIFFERENCE = 1e-4
-PROBE = 0.05  # conditional standard deviations, for second differences of the gradient
 
 
-class EstimatorMarginal:
+class PopulationDensity:
     """The density of the population level, from an estimation method's objective."""
 
     def __init__(self, free: Unconstrained, likelihood: Likelihood, method: Method, start: Array):
@@ -36,39 +35,6 @@ class EstimatorMarginal:
     def _log_likelihood(self, theta: Array) -> tuple[Array, Array]:
         values, gradients = self._objective.values_and_gradients(theta)
         return -0.5 * values.sum(axis=1), -0.5 * gradients.sum(axis=1)
-
-
-class JointMarginal:
-    """The same from the joint gradient alone, for populations outside the Gaussian family.
-
-    Each search for the individuals starts at the best point so far.
-    """
-
-    def __init__(self, free: Unconstrained, start: Array):
-        self._free, self._best, self._best_value = free, start, -np.inf
-
-    def __call__(self, top: Array) -> tuple[Array, Array]:
-        free, bottom = self._free, self._free.layout.bottom
-        points, values, gradients, roots = conditional_modes(free, self._best, top)
-        values += np.linalg.slogdet(roots)[1].sum(axis=1)
-        # The log determinant's gradient needs third derivatives. Along the axes of the conditional
-        # Gaussian they are second differences of the gradient.
-        up, down = _shifted(free, points, PROBE * roots.transpose(2, 0, 1, 3))
-        gradients += (up + down - 2 * gradients).sum(axis=0) / (2 * PROBE**2)
-        # The individuals' modes move with the population level, and carry their share to it.
-        drift = times(roots.mT @ roots, gradients[:, bottom])
-        up, down = _shifted(free, points, PROBE * drift[None])
-        gradients += (up[0] - down[0]) / (2 * PROBE)
-        if values.max() > self._best_value:
-            self._best, self._best_value = points[values.argmax()], values.max()
-        return values, gradients[:, free.layout.top]
-
-    def point(self, top: Array) -> Array:
-        """The whole point, with each individual at its mode."""
-        return conditional_modes(self._free, self._best, top[None])[0][0]
-
-
-PopulationDensity = EstimatorMarginal | JointMarginal
 
 
 def conditional_modes(
@@ -104,13 +70,6 @@ def expansion(free: Unconstrained, points: Array, floor: float) -> tuple[Array, 
     up, down = np.split(gradients[1:, :, bottom], 2)
     roots = inverse_root(np.moveaxis(down - up, 0, 2) / (2 * DIFFERENCE), floor)
     return values[0], gradients[0], roots
-
-
-def _shifted(free: Unconstrained, points: Array, shifts: Array) -> Array:
-    """The gradients with all individuals moved up, and down, by ``(m, B, n_ids, width)`` shifts."""
-    moved = np.tile(points, (2, len(shifts), 1, 1))
-    moved[..., free.layout.bottom] += np.array([shifts, -shifts])
-    return evaluate(free, moved)[1]
 
 
 def evaluate(free: Unconstrained, points: Array) -> tuple[Array, Array]:

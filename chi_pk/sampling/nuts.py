@@ -186,4 +186,5 @@ def draw(
         )
     text = state._replace(positions=draws[:, -1], seed=int(rng.integers(2**63))).text()
     attributes = {"sampler": "NUTS", **divergences(statistics["diverging"]), STATE: text}
+    attributes["max_tree_depth"] = state.tuning.max_tree_depth
     return Run(to_model(target, draws), statistics, attributes | interruption(draws, n_draws))

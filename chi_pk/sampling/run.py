@@ -10,7 +10,6 @@ from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.sampling.advi import ADVI
 from chi_pk.sampling.class_jumps import refuse_classes
 from chi_pk.sampling.controller import SamplingController, with_settings
-from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import DatasetLayout
 from chi_pk.sampling.draws import Journal, Run, before_draws
 from chi_pk.sampling.extension import extended
@@ -32,7 +31,7 @@ def sample(
     journal: Journal | None = None,
     **options: Any,
 ) -> xr.Dataset:
-    """Draws in which individual-level variables hold the parameters themselves, never η.
+    """Unjudged draws, in which individual-level variables hold the parameters, never η.
 
     ``method`` is a name in ``METHODS``, whose settings are the ``options``, or a subclass of
     ``pints.MCMCSampler``, whose one option is ``hyperparameters``. ``extend`` is a run of NUTS,
@@ -60,9 +59,7 @@ def sample(
             run: Run = sampler.run(
                 log_posterior, n_chains, n_draws, np.random.default_rng(seed), likelihood
             )
-        posterior = layout.dataset(*run, as_psi=True)
-        judge(posterior).warn()
-        return posterior
+        return layout.dataset(*run, as_psi=True)
 
     settings: Any = options
     if method is not NUTS and not isinstance(method, NUTS):

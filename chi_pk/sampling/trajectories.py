@@ -89,7 +89,7 @@ class Trajectories:
         )
 
     def advance(self) -> int:
-        """Add a block to every chain that lacks draws, and return the number of draws that all have."""
+        """Add a block to every chain that lacks draws, and return how many all have."""
         done = _advance()(self._sampler, *getattr(self._density, "in_c", (None, None)))
         if done < 0:
             (self._callback if self._callback.raised else watch).raise_cause()

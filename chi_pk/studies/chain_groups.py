@@ -1,6 +1,5 @@
 """Groups of chains that warm up and sample apart, joined into one posterior."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,6 @@ from chi_pk.jobs.journal import FileJournal
 from chi_pk.jobs.runner import Checkpoint, Runner, generator, root_seed
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.numerics.seeding import noted
-from chi_pk.sampling.convergence import judge
 from chi_pk.sampling.dataset import divergences, statistic
 from chi_pk.sampling.draws import INTERRUPTED
 from chi_pk.sampling.nuts import NUTS, STATE
@@ -90,7 +88,7 @@ class ChainGroups:
             elif isinstance(stop, _CutShort) and stop.job == job:
                 groups.append(stop.draws)
             else:
-                with suppress(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
+                with suppress(KeyboardInterrupt):
                     groups.append(self._draws(job, reading=True))
         if not groups:
             raise stop
@@ -139,14 +137,8 @@ class ChainGroups:
                 groups = [xr.Dataset.from_dict(group) for group in runner.map_all(jobs)]
         except KeyboardInterrupt as stop:
             groups = self._so_far(jobs, runner.results, stop)
-        posterior, self.seed = _joined(groups) if groups[1:] else groups[0], root
-        if is_nuts:
-            depth = self.options.get("max_tree_depth", method.max_tree_depth)
-            judge(posterior, depth).warn()
-        else:
-            first = 0 if method in METHODS.values() else posterior.sizes["draw"] // 2
-            judge(posterior.isel(draw=slice(first, None))).warn()
-        return posterior
+        self.seed = root
+        return _joined(groups) if groups[1:] else groups[0]
 
 
 def _joined(groups: list[xr.Dataset]) -> xr.Dataset:

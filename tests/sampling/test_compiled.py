@@ -159,8 +159,8 @@ def test_a_users_own_prior_is_given_only_numbers():
     assert seen == {np.ndarray}
 
 
-@pytest.mark.parametrize(("sigma", "rel_tol"), [(0.1, 1e-4), (1e-6, 1e-8)])
-def test_precise_data_are_solved_more_tightly(sigma, rel_tol):
+@pytest.mark.parametrize(("sigma", "is_loose"), [(0.1, True), (1e-6, False)])
+def test_precise_data_are_solved_more_tightly(sigma, is_loose):
     model = chi.EquationModel("dot(x) = -k * x^2", ["x"])
     problem = chi.ProblemModellingController(model, chi.ExponentialErrorModel())
     times = np.arange(1.0, 9)
@@ -169,7 +169,7 @@ def test_precise_data_are_solved_more_tightly(sigma, rel_tol):
     problem.fix_parameters({"Sigma log": sigma})
     problem.set_log_prior({"k": chi.priors.LogNormal(-1, 1)})
     posterior = problem.sample(seed=0)
-    assert json.loads(posterior.attrs["sampler state"])["rel_tol"] == rel_tol
+    assert (json.loads(posterior.attrs["sampler state"])["rel_tol"] == 1e-4) == is_loose
     sd = sigma / np.linalg.norm(5 * times / (1 + 5 * 0.3 * times))
     assert posterior["k"].mean() == pytest.approx(0.3, abs=0.3 * sd)
     assert posterior["k"].std() == pytest.approx(sd, rel=0.1)

@@ -6,6 +6,7 @@ from scipy import optimize, stats
 
 import chi_pk as chi
 from chi_pk.sampling.laplace import at_mode
+from chi_pk.sampling.marginals import conditional_modes
 
 TIMES = np.array([0.5, 1, 2, 4])
 
@@ -26,6 +27,18 @@ def mode_of(problem, likelihood, seed=1):
     with np.errstate(all="ignore"):
         found = at_mode(problem.get_log_posterior(), np.random.default_rng(seed), likelihood)[0]
     return found.free.to_model(found.mean[None])[0], found.factors.log_determinant()
+
+
+def distance_from_mode(problem):
+    """In standard deviations, on Laplace's marginal as differences of the joint density give it."""
+    rng = np.random.default_rng(1)
+    with np.errstate(all="ignore"):
+        found = at_mode(problem.get_log_posterior(), rng, problem.likelihood())[0]
+        top, steps = found.free.layout.top, 0.02 * found.factors.top
+        tops = found.mean[top] + np.vstack([steps, -steps])
+        _, values, _, roots = conditional_modes(found.free, found.mean, tops)
+    up, down = np.split(values + np.linalg.slogdet(roots)[1].sum(axis=1), 2)
+    return np.abs(up - down).max() / 0.04
 
 
 def weighted():
@@ -51,9 +64,7 @@ def test_the_estimators_marginal_has_the_mode_of_the_joint_densitys(population, 
     if occasions:
         problem.set_occasions("OCC", occasions)
     problem.set_log_prior({tuple(problem.get_parameter_names()): chi.priors.Normal(0.3, 2)})
-    own, other = mode_of(problem, problem.likelihood()), mode_of(problem, None)
-    assert_allclose(own[0], other[0], atol=2e-3)
-    assert own[1] == pytest.approx(other[1], abs=0.05)
+    assert distance_from_mode(problem) < 0.01
 
 
 def test_a_texts_priors_and_bounds_enter_both_alike():
@@ -67,7 +78,7 @@ def test_a_texts_priors_and_bounds_enter_both_alike():
     problem = chi.ProblemModellingController(chi.Model(text))
     problem.set_data(decays({}).study.table)
     problem.set_log_prior({"Omega eta": chi.priors.Exponential(5)})
-    assert_allclose(mode_of(problem, problem.likelihood())[0], mode_of(problem, None)[0], atol=2e-3)
+    assert distance_from_mode(problem) < 0.01
 
 
 def test_a_population_outside_the_gaussian_family():
@@ -77,7 +88,6 @@ def test_a_population_outside_the_gaussian_family():
     y, shape = problem.study.table.to_frame()["DV"].to_numpy().reshape(12, 4), np.exp(-0.4 * TIMES)
     noise = stats.multivariate_normal(cov=np.outer(shape, shape) + 0.25 * np.eye(4))
     exact = optimize.minimize_scalar(lambda mu: mu**2 / 8 - noise.logpdf(y - mu * shape).sum()).x
-    # The individuals' coordinates are logarithms, on which the method is not quite exact.
     assert mode_of(problem, problem.likelihood())[0][-1] == pytest.approx(exact, abs=0.03)
 
 

@@ -172,9 +172,9 @@ def test_bad_options_are_named(options, message):
 
 def test_a_good_run_is_silent_and_a_short_one_warns_at_the_users_line():
     with warnings.catch_warnings(action="error"):
-        sample(single(), seed=1)
+        judge(sample(single(), seed=1)).warn()
     with pytest.warns(chi.ConvergenceWarning, match="below 400 for level") as caught:
-        sample(single(), n_draws=10, seed=1)
+        chi.SamplingController(single(), seed=1).run(10)
     assert caught[0].filename == __file__
 
 

@@ -55,3 +55,35 @@ def test_correlation_covariate_occasions_censoring_and_bounds_together():
 
     assert table["rhat"].max() < 1.05
     assert (abs(table["mean"] - [value for _, value in known.values()]) < 3 * table["sd"]).all()
+
+
+def test_warnings_give_names_that_every_call_takes():
+    text = """
+        tva = parameter(7, lower=0, prior=lognormal(2, 1))
+        eta ~ random(0.1)
+        y ~ normal(tva * exp(eta), 1)
+    """
+    problem = chi.ProblemModellingController(chi.Model(text))
+    problem.set_data(pd.DataFrame({"ID": [1, 2, 3], "TIME": 1, "DV": [5, 7, 9]}))
+    problem.set_log_prior({"Omega eta": chi.priors.Exponential(5)})
+    with pytest.warns(chi.ConvergenceWarning, match=r"400 for tva \(\d+\), Omega eta \(") as caught:
+        problem.sample(20, 4, seed=1, n_groups=2)
+    assert len(caught) == 1
+    problem.fix_parameters({"tva": 7, "Omega eta": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("k", "lower", "is_cut", "is_said"),
+    [(0, None, True, True), (0.3, None, True, False), (0, 0, False, False), (0, -1, False, False)],
+)
+def test_a_cut_at_zero_is_recorded_and_said_where_draws_pile_up(k, lower, is_cut, is_said, recwarn):
+    model = chi.EquationModel("dot(x) = -k * x\ninit(x) = 1", ["x"])
+    problem = chi.ProblemModellingController(model, chi.GaussianErrorModel())
+    problem.set_data(pd.DataFrame({"TIME": [1, 2, 3], "DV": np.exp(-k * np.arange(1, 4))}))
+    problem.fix_parameters({"Sigma": 0.05})
+    problem.set_log_prior({"k": chi.priors.Normal(0.3, 0.3, lower=lower)})
+    posterior = problem.sample(seed=1)
+    assert (posterior["k"].min() < 0) == (lower == -1)
+    for draws in (posterior, problem.sample_prior(10)):
+        assert draws.attrs.get("cut_at_zero") == (["k"] if is_cut else None)
+    assert any("draws of k pile up at 0" in str(own.message) for own in recwarn) == is_said
