@@ -13,6 +13,7 @@ from chi_pk.data.cells import listed
 from chi_pk.library.notation import short, text_of
 from chi_pk.model.distributions import prediction_of
 from chi_pk.model.model import Model
+from chi_pk.model.text.restating import restated
 from chi_pk.names import name_list
 from chi_pk.plots.flows import Flow, flows_of, states_behind
 from chi_pk.plots.style import BLUE, COLOURS, VERMILION, Figure, escape, translucent
@@ -35,6 +36,8 @@ def diagram_figure(model: Any, dosed: Sequence[str] | None = None) -> Figure:
     :param dosed: The states that take doses, if not the model's own route.
     """
     model = model.mechanistic_model() if hasattr(model, "mechanistic_model") else model
+    if isinstance(model, Model) and getattr(model.dynamics, "parameter_names", None):
+        model = restated(model)  # Its parameters go by the names that the user gave them.
     dynamics = (
         model.as_dynamics() if hasattr(model, "as_dynamics") else getattr(model, "dynamics", model)
     )

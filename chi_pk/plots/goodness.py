@@ -124,7 +124,7 @@ def qq_figure(table: pd.DataFrame, columns: Sequence[str] = ("CWRES", "NPDE", "I
             )
             moments = f"Mean {own[column].mean():.2f}, SD {own[column].std():.2f}"
             titles.append(moments)
-            title = f"{column}, {name}" if len(outputs) > 1 else column
+            title = f"{column} of {name}" if len(outputs) > 1 else column
             axes.append((axis("Normal quantile"), axis(title)))
     if not panels:
         raise ValueError(f"The table has no values in {list(columns)}.")

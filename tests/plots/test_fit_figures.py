@@ -100,6 +100,16 @@ def test_every_library_model_has_a_diagram_whose_boxes_stand_apart():
             assert len({(box.x0, box.y0) for box in shapes}) == len(states)
 
 
+def test_a_diagram_has_the_names_that_the_user_gave():
+    model = chi.library.ModelLibrary().get("one_compartment_iv")
+    model.set_parameter_names({"global.clearance": "CL", "central.size": "V"})
+    problem = chi.ProblemModellingController(model, chi.GaussianErrorModel())
+    problem.set_population_model({"CL": chi.LogNormalModel()})
+    layout = plots.diagram_figure(problem.model).layout
+    assert "CL / V" in [note.text for note in layout.annotations]
+    assert layout.shapes[0].fillcolor != "white"
+
+
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
