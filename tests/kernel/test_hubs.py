@@ -90,3 +90,24 @@ def test_a_row_does_not_depend_on_when_its_neighbours_change(solver):
     alone = [simulator(values[None, None], wrt, np.array([i])).sensitivities for i in range(21)]
     assert together.failure is None
     assert_array_equal(together.sensitivities, np.concatenate(alone, axis=2))
+
+
+@pytest.mark.parametrize(
+    "equations",
+    [
+        "dot(x) = 2 * (1 + sin(tad())) - k * x^2\ninit(x) = 1 / k",
+        "dot(x) = k * (1 + last_dose() * h) - k^2 * x",
+        "dot(x) = h - k * x^2\ninit(x) = steady_state(1)",
+        "dot(x) = h - 9 * k * (x > 1) - 0.1 * x",
+        "dot(x) = -k * sqrt(x + 1) * x\ndot(z) = h * x^0.5 - z",
+        "dot(x) = -k * x\ndot(z) = h - z * (1 + x)\ninit(z) = h",
+    ],
+)
+def test_the_past_reaches_through_clocks_rests_thresholds_roots_and_drivers(equations):
+    rate = "k = a * (WT / 70)^b * exp(c + d * (WT > 60) + e * (WT > 80))\n"
+    model = build(rate + equations, ["z" if "dot(z)" in equations else "x"], "auto", ["WT"])
+    rows = [*samples(0, WT=50), *samples(1, WT=70), dose(2, 5, II=3, ADDL=2, WT=70)]
+    rows += [*samples(4, WT=90), *samples(9, 12, WT=50), dose(13, 4, SS=1, II=6, WT=70)]
+    rows += [*samples(14, WT=70), *samples(17, WT=90), dose(20, 3, EVID=4, WT=50)]
+    values = np.linspace(0.2, 0.3, model.n_parameters())
+    assert_sensitivities(model, values, table(*rows, *samples(21, 25, WT=70)))
