@@ -7,7 +7,6 @@ import numpy as np
 from chi_pk.arrays import Array, Mask
 from chi_pk.diagnostics.information import FLAT
 from chi_pk.estimation.search import Search
-from chi_pk.numerics.quadratic import Point
 
 _INVOLVED = 0.05  # a parameter's share in a flat direction
 
@@ -26,8 +25,7 @@ class LinearisedCurvature:
         self.held, search = held, Search(objective, theta)
         coordinates = search.coordinates
         x, v = coordinates.start, coordinates.to_v(coordinates.start)
-        point = Point(x, 0.0, x, objective.evaluate(v[None], None, z))
-        hessian = np.nan_to_num(search.expected_hessian(point))[~held][:, ~held] / 2
+        hessian = search.information_at_start(z)[~held][:, ~held]
         scale = 1 / np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
         roots, axes = np.linalg.eigh(hessian * scale * scale[:, None])
         slopes = (coordinates.placement.theta_slopes(v) * coordinates.slopes(x))[:, ~held]

@@ -90,6 +90,12 @@ class Search:
             hessian += (vectors * np.maximum(values, 0)) @ vectors.T
         return hessian
 
+    def information_at_start(self, z: Array) -> Array:
+        """Half of ``expected_hessian``, at the modes near z, with 0 for what is not finite."""
+        x = self.coordinates.start
+        found = self.objective.evaluate(self.coordinates.to_v(x)[None], None, z)
+        return np.nan_to_num(self.expected_hessian(Point(x, 0.0, x, found))) / 2
+
     def is_loose(self, point: Point, least: float = LOOSE) -> bool:
         """Whether the variances are so large and ill determined that a weak prior moves them."""
         coordinates, x = self.coordinates, point.x

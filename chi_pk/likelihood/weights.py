@@ -65,7 +65,7 @@ class Weights:
                     )
             self.networks.append(network := Network(name, mlp, places, constants))
             network.put(self.mask, places >= 0)
-            network.put(self.l2, mlp.l2 * mlp.penalised())
+            network.put(self.l2, (mlp.l2 or 0) * mlp.penalised())
 
     def at_least(self, names: list[str], l2: Mapping[str, float]) -> "Weights":
         """With no weaker a penalty than this, which is by the names of θ."""

@@ -229,7 +229,9 @@ def _behind_placeholders(model: Model) -> Iterator[str]:
         for network in own.networks.values() if own else ():
             yield (
                 f"{name}: a {'-'.join(map(str, network.sizes))} {network.activation} network with "
-                f"{network.n_weights:,} weights, l2 = {network.l2:g}, seed {network.seed}"
+                f"{network.n_weights:,} weights, "
+                + ("l2 left to the fit" if network.l2 is None else f"l2 = {network.l2:g}")
+                + f", seed {network.seed}"
             )
         names: dict[str, list[str]] = {}
         for prior in part.priors:

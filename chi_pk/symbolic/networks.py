@@ -21,13 +21,14 @@ class MLP:
 
     Its weights are parameters of the model, with starting values drawn from ``seed``. The penalty
     ``l2``·Σw² acts as a prior on them. It spares the biases and, unless ``regularise_output``, the
-    last layer. Without ``bias`` the network maps 0 to 0, for which softplus is lowered by ln 2.
+    last layer. Without ``l2`` there is none, unless a fit needs one and chooses it. Without
+    ``bias`` the network maps 0 to 0, for which softplus is lowered by ln 2.
     """
 
     sizes: tuple[int, ...]
     activation: str
     bias: bool
-    l2: float
+    l2: float | None
     regularise_output: bool
     seed: int
 
@@ -36,7 +37,7 @@ class MLP:
         *sizes: int,
         activation: str = "tanh",
         bias: bool = True,
-        l2: float = 0.0,
+        l2: float | None = None,
         regularise_output: bool = True,
         seed: int = 0,
     ):
@@ -44,7 +45,7 @@ class MLP:
             sizes=tuple(map(operator.index, sizes)),
             activation=activation,
             bias=bool(bias),
-            l2=float(l2),
+            l2=None if l2 is None else float(l2),
             regularise_output=bool(regularise_output),
             seed=operator.index(seed),
         )
@@ -52,7 +53,7 @@ class MLP:
             raise ValueError(f"Give the sizes of two or more layers, each at least 1, not {sizes}.")
         if activation not in ACTIVATIONS:
             raise ValueError(f"The activation must be one of {ACTIVATIONS}, not {activation!r}.")
-        if not 0 <= self.l2 < math.inf:
+        if not 0 <= (self.l2 or 0) < math.inf:
             raise ValueError(f"l2 must be a number from 0, not {l2}.")
         if self.n_weights > MAX_WEIGHTS:
             raise ValueError(f"{self.n_weights:,} weights are beyond the limit of {MAX_WEIGHTS:,}.")

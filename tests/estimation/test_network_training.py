@@ -1,5 +1,7 @@
 """Gradients in networks' weights, and the searches among them."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ import chi_pk as chi
 from chi_pk.estimation.linearising import focei, laplace
 from chi_pk.estimation.linearising.objective import Approximation, Objective
 from chi_pk.estimation.linearising.quadrature import Quadrature
+from chi_pk.estimation.networks import covariate_penalty, fitting
 from chi_pk.estimation.networks.fitting import avoided
 from chi_pk.kernel.simulator import KernelSimulator
 from chi_pk.numerics.quasi_newton import Descent
@@ -93,16 +96,19 @@ def test_a_network_of_time_starts_from_predictions_of_zero(activation):
     assert error(problem.fit("naive_pooled").predict()["PRED"], truth) < 0.015
 
 
-def test_the_error_does_not_vanish_when_weights_outnumber_observations():
+@pytest.mark.parametrize(("l2", "noise"), [(0.01, 0.02), (0, 0.05)])
+def test_the_error_has_its_true_size_when_weights_outnumber_observations(l2, noise):
     times = np.arange(24.0)
     truth = 2 + np.sin(times / 3)
-    noisy = np.random.default_rng(0).normal(truth, 0.02 * truth)
+    noisy = np.random.default_rng(0).normal(truth, noise * truth)
     events = pd.DataFrame({"ID": 1, "TIME": times, "DV": noisy})
-    fit = problem_of("y = nn(t)", chi.MLP(1, 6, 6, 1, l2=0.01), events).fit("naive_pooled")
+    fit = problem_of("y = nn(t)", chi.MLP(1, 6, 6, 1, l2=l2), events).fit(
+        "naive_pooled", restarts=3
+    )
     assert fit.converged
     assert "pass through every observation" in fit.message
-    assert 0.002 < fit.estimates["Sigma rel."] < 0.05
-    assert error(fit.predict()["PRED"], truth) < 0.03
+    assert fit.estimates["Sigma rel."] == pytest.approx(error(noisy, truth), rel=0.25)
+    assert error(fit.predict()["PRED"], truth) < 1.5 * noise
 
 
 def test_a_network_gives_parameters_from_a_covariate():
@@ -143,16 +149,43 @@ def test_effects_that_avoid_their_mean_are_found():
     assert avoided(model, z + 0.5)
 
 
-def test_the_typical_subject_of_a_small_study_is_among_the_real_ones():
+def small_study(l2):
     rng = np.random.default_rng(3)
     doses, sizes = rng.choice([1, 3, 6], 8), rng.lognormal(0, 0.3, 8)
     events = effect_table(doses, sizes=sizes, seed=3)[0]
-    network = chi.MLP(2, 6, 6, 1, l2=0.001, seed=3)
+    network = chi.MLP(2, 6, 6, 1, l2=l2, seed=3)
     problem = problem_of(EFFECT.format("nn(x, z) - nn(0, z)"), network, events)
     problem.set_population_model({"z": chi.GaussianModel()})
     problem.fix_parameters({"Mean z": 0, "Std. z": 1})
-    typical = effect_table(doses, sizes=np.exp(np.log(sizes).mean()))[1]
-    assert error(problem.fit("focei", seed=3).predict()["PRED"], typical) < 0.08
+    return problem, effect_table(doses, sizes=np.exp(np.log(sizes).mean()))[1]
+
+
+def test_the_typical_subject_of_a_small_study_is_among_the_real_ones():
+    problem, typical = small_study(None)
+    fit = problem.fit("focei", seed=3)
+    assert fit.converged and error(fit.predict()["PRED"], typical) < 0.08
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_a_given_l2_is_only_passed_through_and_ctrl_c_keeps_the_first_fit(stops, monkeypatch):
+    seen = []
+
+    def too_free(task, result):
+        seen.append(result)
+        if stops and len(seen) == 2:
+            raise KeyboardInterrupt
+        return task.fitted.weights.networks * (len(seen) == 1)
+
+    monkeypatch.setattr(fitting, "_too_free", too_free)
+    problem = mixed_problem(6)[0]
+    with pytest.warns(chi.ConvergenceWarning, match="Interrupted") if stops else nullcontext():
+        fit = problem.fit("focei", seed=1, restarts=1)
+    assert set(fit.task.fitted.weights.l2) == {0, 0.03}
+    if stops:
+        assert_array_equal(fit.theta, seen[0].theta)
+    else:
+        assert fit.converged and len(seen) == 3
+        assert fit.estimate.penalised(fit.task.fitted) < seen[1].penalised(fit.task.fitted)
 
 
 def test_a_seed_fixes_the_restarts_and_a_limit_is_reported():
@@ -194,8 +227,7 @@ def test_what_cannot_serve_networks_says_so():
         problem.fit("focei")
 
 
-@pytest.mark.parametrize(("l2", "unit"), [(0, 1), (0.1, 0.01)])
-def test_a_network_of_covariates_leaves_the_random_effects_to_few_subjects(l2, unit, tmp_path):
+def covariate_problem(l2, unit):
     rng = np.random.default_rng(4)
     weight, age, eta = rng.uniform(30, 130, 16), rng.uniform(20, 80, 16), rng.normal(0, 0.3, 16)
     typical = np.log(weight / 70)
@@ -205,6 +237,33 @@ def test_a_network_of_covariates_leaves_the_random_effects_to_few_subjects(l2, u
     problem = problem_of("y = eta + nn(WT, AGE)", network, events, noise, ["WT", "AGE"])
     problem.set_population_model({"eta": chi.GaussianModel()})
     problem.fix_parameters({"Mean eta": 0})
+    return problem, typical, eta
+
+
+def test_a_given_l2_is_kept_though_it_lets_a_network_absorb_the_effects():
+    with pytest.warns(UserWarning, match="takes the place of the IIV"):
+        fit = covariate_problem(1e-4, 0.01)[0].fit("focei", restarts=1)
+    assert set(fit.task.fitted.weights.l2) == {0, 1e-4}
+
+
+def test_ctrl_c_while_a_penalty_is_chosen_keeps_the_best_trial(monkeypatch):
+    ends, cost = [], covariate_penalty._cost
+
+    def interrupted(likelihood, end, *others):
+        if len(ends) == 3:
+            raise KeyboardInterrupt
+        ends.append((cost(likelihood, end, *others), end.theta))
+        return ends[-1][0]
+
+    monkeypatch.setattr(covariate_penalty, "_cost", interrupted)
+    with pytest.warns(chi.ConvergenceWarning, match="Interrupted"):
+        fit = covariate_problem(None, 1)[0].fit("focei")
+    assert_array_equal(fit.theta, min(ends, key=lambda own: own[0])[1])
+
+
+@pytest.mark.parametrize("unit", [1, 0.01])
+def test_a_network_of_covariates_leaves_the_random_effects_to_few_subjects(unit, tmp_path):
+    problem, typical, eta = covariate_problem(None, unit)
     fit = problem.fit("focei")
     assert fit.converged
     assert fit.estimates["Std. eta"] == pytest.approx(eta.std(), rel=0.2)

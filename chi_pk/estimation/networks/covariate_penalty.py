@@ -15,6 +15,7 @@ from chi_pk.arrays import Array
 from chi_pk.estimation.methods import FOCEI
 from chi_pk.estimation.networks.scaled_penalty import ScaledPenalty, inputs_read
 from chi_pk.estimation.networks.training import N_RESTARTS, train
+from chi_pk.estimation.result import Estimate
 from chi_pk.estimation.task import Task
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.weights import Network
@@ -28,49 +29,69 @@ WORSE = 6.0  # in AICc: weaker penalties need not be tried
 
 
 class Sized(NamedTuple):
-    task: Task  # under the best penalty, where that is above the networks' own
+    task: Task  # under the best penalty
     theta: Array  # a start near its optimum
-    trials: Array | None  # each one's θ, and then its cost; best first
+    trials: Array | None = None  # each one's θ, and then its cost; best first
+    interrupted: bool = False
 
 
 @np.errstate(all="ignore")
 def size_penalty(task: Task, theta: Array) -> Sized:
-    """Try ever weaker penalties from θ. Other networks' weights that are NaN in it stay so."""
+    """Try ever weaker penalties from θ, on the networks that have no ``l2``.
+
+    Other networks' weights that are NaN in θ stay so, unless it is interrupted.
+    """
     likelihood, settings = task.fitted, task.settings
-    networks = _of_covariates(likelihood)
-    if is_pooled := not likelihood.random_dims:
-        is_new = np.isnan(theta[likelihood.weights.mask]).all()
-        networks = [network for network in networks if is_new and not network.mlp.l2]
-    if not (networks and likelihood.gaussian):
-        return Sized(task, theta, None)
+    networks = [network for network in _of_covariates(likelihood) if network.mlp.l2 is None]
+    is_pooled, is_new = not likelihood.random_dims, np.isnan(theta[likelihood.weights.mask]).all()
+    if not (networks and likelihood.gaussian) or (is_pooled and not is_new):
+        return Sized(task, theta)
     settings.method.check(likelihood)
     scaled = ScaledPenalty(task, networks, theta)
     rng = np.random.default_rng(settings.seed or 0)
     if is_pooled:
-        n = settings.restarts or N_RESTARTS
-        ends = train(scaled.task(1.0).fitted, theta, n, settings.max_iterations, rng)
+        n, first = settings.restarts or N_RESTARTS, scaled.task(1.0)
+        ends = train(first.fitted, theta, n, settings.max_iterations, rng)
         if ends.interrupted:
-            raise KeyboardInterrupt
+            return Sized(first, ends.thetas[0], None, True)
         draws = ends.thetas[:1]
     else:
         draws = scaled.starts.draw(settings.restarts or 1, rng)
-    n_outputs = sum(network.mlp.sizes[-1] for network in networks)
 
     trials: list[tuple[float, Array, Task]] = []
-    for strength in Progress(STRENGTHS, "Sizing the penalty", leave=False):
-        trial = scaled.task(strength)
-        for draw in draws:
-            with suppress(ValueError):  # The method of the fit itself will say what is wrong.
-                trials.append((*_cost(trial.fitted, draw, scaled, n_outputs), trial))
-        costs = [cost for cost, *_ in trials]
-        if costs and min(costs[-len(draws) :]) > min(costs) + WORSE:
-            break
+    interrupted = False
+    try:
+        for strength in Progress(STRENGTHS, "Sizing the penalty", leave=False):
+            trial = scaled.task(strength)
+            for draw in draws:
+                with suppress(ValueError):  # The method of the fit itself will say what is wrong.
+                    end = FOCEI.estimate(trial.fitted, draw, ITERATIONS)
+                    trials.append((_cost(trial.fitted, end, scaled, networks), end.theta, trial))
+                    if end.interrupted:
+                        raise KeyboardInterrupt
+            costs = [cost for cost, *_ in trials]
+            if costs and min(costs[-len(draws) :]) > min(costs) + WORSE:
+                break
+    except KeyboardInterrupt:
+        interrupted = True
     if not trials:
-        return Sized(task, theta, None)
+        return Sized(task, draws[0] if interrupted else theta, None, interrupted)
     trials.sort(key=lambda trial: trial[0])
-    _, end, best = trials[0]
-    rows = np.array([[*point, cost] for cost, point, _ in trials])
-    return Sized(best, np.where(np.isnan(theta) & ~scaled.mask, np.nan, end), rows)
+    _, point, best = trials[0]
+    rows = np.array([[*own, cost] for cost, own, _ in trials])
+    is_left = np.isnan(theta) & ~scaled.mask & (not interrupted)
+    return Sized(best, np.where(is_left, np.nan, point), rows, interrupted)
+
+
+def absorbing(task: Task, result: Estimate) -> list[Network]:
+    """The networks of covariates whose own ``l2`` lets them take the place of random effects."""
+    likelihood = task.fitted
+    networks = [network for network in _of_covariates(likelihood) if network.mlp.l2 is not None]
+    if not (networks and likelihood.random_dims and likelihood.gaussian):
+        return []
+    scaled = ScaledPenalty(task, networks, result.theta)
+    used = scaled.n_effective(likelihood, result.theta, result.z)
+    return networks if used > _n_points(likelihood, networks) / 2 else []
 
 
 def _of_covariates(likelihood: Likelihood) -> list[Network]:
@@ -86,13 +107,14 @@ def _of_covariates(likelihood: Likelihood) -> list[Network]:
 
 
 def _cost(
-    likelihood: Likelihood, start: Array, scaled: ScaledPenalty, n_outputs: int
-) -> tuple[float, Array]:
-    """AICc and θ after a short search."""
-    end = FOCEI.estimate(likelihood, start, ITERATIONS)
-    if end.interrupted:
-        raise KeyboardInterrupt
+    likelihood: Likelihood, end: Estimate, scaled: ScaledPenalty, networks: list[Network]
+) -> float:
+    """AICc."""
     used = 1 + scaled.n_effective(likelihood, end.theta, end.z)  # The variance is one more.
-    counts = likelihood.subjects.counts
-    n = np.count_nonzero(counts) * n_outputs if likelihood.random_dims else counts.sum()
-    return float(end.objective + 2 * used * n / max(n - used - 1, 0.1)), end.theta
+    n = _n_points(likelihood, networks)
+    return float(end.objective + 2 * used * n / max(n - used - 1, 0.1))
+
+
+def _n_points(likelihood: Likelihood, networks: list[Network]) -> int:
+    counts, n_outputs = likelihood.subjects.counts, sum(own.mlp.sizes[-1] for own in networks)
+    return int(np.count_nonzero(counts) * n_outputs if likelihood.random_dims else counts.sum())

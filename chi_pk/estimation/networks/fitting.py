@@ -8,7 +8,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.estimation.networks import training
-from chi_pk.estimation.networks.covariate_penalty import size_penalty
+from chi_pk.estimation.networks.covariate_penalty import absorbing, size_penalty
 from chi_pk.estimation.networks.scaled_penalty import ScaledPenalty, inputs_read
 from chi_pk.estimation.networks.weight_starts import silent
 from chi_pk.estimation.result import Estimate
@@ -18,8 +18,11 @@ from chi_pk.estimation.task import Task
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.weights import Network
 
+FINISHING_REL_TOL = 1e-5  # Its error in -2 log L is far below what the search resolves.
 CENTRAL, TOO_FEW = 0.5, 2.5  # SDs: about the mean; and by which the count there may fall short
 OFF_CENTRE = 0.25  # SDs between the subjects' mean effect and 0
+LEAVE_OUT = "Raise l2, or leave it out and the fit will choose a penalty."
+CHOSEN = " A penalty was chosen that keeps the networks from taking the place of the IIV or RUV."
 SMOOTHING = (0.1, 1.0, 10.0)  # penalties that may straighten a network along a random effect
 
 
@@ -43,8 +46,10 @@ def start_beside_weights(
 
 
 def fit_networks(task: Task, theta: Array, display: bool | None) -> tuple[Task, Estimate]:
-    """The estimate, and the task with any penalty that keeps networks from the random effects."""
-    task, theta, trials = size_penalty(task, theta)
+    """The estimate, and the task with any penalty that was chosen for networks without ``l2``."""
+    task, theta, trials, interrupted = size_penalty(task, theta)
+    if interrupted:
+        return task, _interrupted(task.with_settings(max_iterations=0).search(theta))
     if np.isnan(theta).any():
         task, result = _unsplit(task, theta, display)
     else:
@@ -53,30 +58,52 @@ def fit_networks(task: Task, theta: Array, display: bool | None) -> tuple[Task, 
         result.message += " The penalty on networks of covariates was chosen by AICc."
         if result.restarts is None:
             result.restarts = np.vstack([[*result.theta, trials[0, -1]], trials[1:]])
+    for network in absorbing(task, result) if result.converged else ():
+        _warn(result, f"Under its l2, {network.name} takes the place of the IIV. {LEAVE_OUT}")
     return task, result
 
 
 def _unsplit(task: Task, theta: Array, display: bool | None) -> tuple[Task, Estimate]:
-    """Train, and again ever more smoothly while the typical subject is unlike the real ones."""
+    """Train, and again ever more smoothly while the typical subject is unlike the real ones.
+
+    A network that has an ``l2`` only passes through the stronger penalty.
+    """
     first = trained(task, theta, display)
-    if first.interrupted or not (networks := _too_free(task, first)):
-        return task, first
-    scaled = ScaledPenalty(task, networks, theta)
-    for smoother in map(scaled.task, SMOOTHING):
-        result = trained(smoother, theta, display)
-        if result.interrupted:
-            return smoother, result
-        if not _too_free(smoother, result):
-            result.message += (
-                " The penalty was raised, because the networks took the place of the IIV or RUV."
-            )
-            return smoother, result
+    try:
+        if first.interrupted or not (networks := _too_free(task, first)):
+            return task, first
+        scaled, chosen = (
+            ScaledPenalty(task, networks, theta),
+            [n for n in networks if n.mlp.l2 is None],
+        )
+        for strength in SMOOTHING:
+            last = scaled.task(strength)
+            result = trained(last, theta, display)
+            if len(chosen) < len(networks) and not (result.interrupted or _too_free(last, result)):
+                last = ScaledPenalty(task, chosen, theta).task(strength)
+                result = replace(last.search(result.theta, display), restarts=result.restarts)
+            if result.interrupted:
+                raise KeyboardInterrupt
+            if not _too_free(last, result):
+                result.message += CHOSEN if chosen else ""
+                return last, result
+    except KeyboardInterrupt:
+        return task, _interrupted(first)
     first.converged = False
     first.message += (
-        f" Under every penalty, {networks[0].name} passes through the data or its EBEs keep away "
-        "from 0. Use fewer weights, or look for a covariate or mixture that parts the subjects."
+        f" {networks[0].name} passes through the data, or its EBEs keep away from 0. "
+        + (LEAVE_OUT if not chosen else "Use fewer weights, or look for a covariate or mixture.")
     )
     return task, first
+
+
+def _interrupted(result: Estimate) -> Estimate:
+    return replace(result, converged=False, interrupted=True, message="Interrupted.")
+
+
+def _warn(result: Estimate, note: str) -> None:
+    result.message += f" {note}"
+    warnings.warn(note, UserWarning, stacklevel=2)
 
 
 def _too_free(task: Task, result: Estimate) -> list[Network]:
@@ -102,23 +129,22 @@ def trained(task: Task, theta: Array, display: bool | None) -> Estimate:
     ends = training.train(likelihood, theta, n, settings.max_iterations, rng)
     if ends.interrupted:
         task = task.with_settings(max_iterations=0)
-    if ends.floors:
-        lower = likelihood.lower.copy()
-        lower[[*ends.floors]] = [*ends.floors.values()]
-        task = replace(task, fitted=likelihood.within(lower, likelihood.upper))
-    result = task.search(ends.thetas[0], display)
+    lower = likelihood.lower.copy()
+    lower[[*ends.floors]] = [*ends.floors.values()]
+    fitted = likelihood.within(lower, likelihood.upper) if ends.floors else likelihood
+    if likelihood.random_dims and not settings.method.is_stochastic:
+        fitted = fitted.under(subjects=fitted.subjects.with_tolerance(FINISHING_REL_TOL))
+    result = replace(task, fitted=fitted).search(ends.thetas[0], display)
     if ends.floors:
         result.message += (
-            " The networks could pass through every observation, so the error is kept at least at "
-            "the size that the residuals' degrees of freedom give. It may well be larger."
+            " The networks could pass through every observation, so the error's size was chosen "
+            "by cross-validation."
         )
     elif not result.converged and likelihood.weights.mask.sum() >= likelihood.subjects.counts.sum():
         result.message += " There are no more observations than weights. Use fewer, or a larger l2."
     for note in ends.notes:
-        result.message += f" {note}"
-        warnings.warn(note, UserWarning, stacklevel=6)
-    if ends.interrupted:
-        result.interrupted, result.message = True, "Interrupted."
+        _warn(result, note)
+    result = _interrupted(result) if ends.interrupted else result
     result.restarts = np.column_stack([ends.thetas, ends.objectives])
     result.restarts[0] = [*result.theta, result.penalised(likelihood)]
     return result

@@ -12,7 +12,6 @@ from chi_pk.estimation.task import Task
 from chi_pk.estimation.weight_scales import Scaling
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.weights import Network
-from chi_pk.numerics.quadratic import Point
 from chi_pk.symbolic.expressions import reached
 from chi_pk.symbolic.network_calls import calls_of
 
@@ -57,7 +56,7 @@ class ScaledPenalty:
         }
 
     def task(self, strength: float) -> Task:
-        """The task with no weaker a penalty than this."""
+        """The task with this penalty, where that is stronger than the one that it has."""
         settings = self._task.settings
         l2 = {**settings.penalty, **{name: strength * own for name, own in self._l2.items()}}
         return Task.of(self._task.likelihood, replace(settings, penalty=l2))
@@ -65,13 +64,8 @@ class ScaledPenalty:
     @np.errstate(all="ignore")
     def n_effective(self, likelihood: Likelihood, theta: Array, z: Array) -> float:
         """How many of the weights the data determine, and not the penalty (MacKay, 1992)."""
-        objective = FOCEI.objective(likelihood.under(prior=None))
-        search = Search(objective, theta)
-        x = search.coordinates.start
-        point = Point(x, 0.0, x, objective.evaluate(search.coordinates.to_v(x)[None], None, z))
-        information = (
-            self._units @ np.nan_to_num(search.expected_hessian(point)) @ self._units.T / 2
-        )
+        search = Search(FOCEI.objective(likelihood.under(prior=None)), theta)
+        information = self._units @ search.information_at_start(z) @ self._units.T
         precisions = 2 * self._units**2 @ likelihood.weights.l2
         sds = np.where(precisions > 0, precisions, BIAS_PRECISION) ** -0.5
         spectrum = np.linalg.eigvalsh(sds[:, None] * information * sds)

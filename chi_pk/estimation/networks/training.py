@@ -24,13 +24,15 @@ from chi_pk.numerics.quasi_newton import Descent, Goal
 from chi_pk.progress import Progress
 
 N_RESTARTS = 8
-SEARCHING_REL_TOL = 1e-6
+SEARCHING_REL_TOL, RACING_REL_TOL = 1e-6, 1e-4  # without random effects, and with them
 ROUGH_ERROR = 0.03  # the relative error that a rough fit assumes, so that no penalty silences it
 ROUGH_STEPS, SIZING_STEPS, BATCH_STEPS = 200, 25, 1500
 # With a smaller share of the observations left over, the networks all but pass through them, and
 # the likelihood rises without end as the errors shrink.
-FEWEST_FREE, N_CORRECTIONS, VAGUE = 0.25, 6, 100.0
-RACE = ((4, 30), (2, 100))  # how many restarts go on, and for how many iterations
+FEWEST_FREE, VAGUE, CAUTION = 0.25, 100.0, 1.2
+RIDGES = 100 / 5.0 ** np.arange(8)  # on the scaled weights, beside a tenth of the start's errors
+# With random effects, the worse half of the restarts leaves after each of these many steps.
+HEATS, FINAL_ITERATIONS = (40, 50), 15
 
 Loss = Callable[[Array], tuple[Array, Array]]  # of ψ: -2 log L by row, and its gradient
 
@@ -54,7 +56,8 @@ def train(
     rng: np.random.Generator,
 ) -> Restarts:
     """From θ, with ``n`` draws of the weights that are NaN in it."""
-    likelihood = likelihood.under(subjects=likelihood.subjects.with_tolerance(SEARCHING_REL_TOL))
+    rel_tol = RACING_REL_TOL if likelihood.random_dims else SEARCHING_REL_TOL
+    likelihood = likelihood.under(subjects=likelihood.subjects.with_tolerance(rel_tol))
     limit, interrupted = max_iterations or MAX_ITERATIONS, False
     starts = Starts(likelihood, theta)
     batch = _Batch(likelihood, starts, starts.draw(n, rng), limit)
@@ -79,8 +82,9 @@ class _Batch:
         self._coordinates = coordinates = Coordinates(likelihood, Placement(likelihood), thetas[0])
         reach = coordinates.reach(coordinates.start)
         self._scaling = Scaling(likelihood, starts.units, reach)
-        self._first = np.tile(thetas[0], (len(thetas), 1))
+        self._first, self._rows = thetas[0].copy(), np.arange(len(thetas))  # those still running
         self.floors: dict[int, float] = {}
+        self._starts, self._ridges = starts, np.zeros(len(thetas))
         self._size = size = thetas.shape[1]
         bottom = flat.sample(thetas[:1], np.random.default_rng(0)).bottom[0]
         bottom[:, [flat.hierarchical_dims.index(dim) for dim in flat.gaussian_dims]] = 0.0
@@ -114,104 +118,111 @@ class _Batch:
     def train(self) -> None:
         """The rough fit, the errors' sizes, and without random effects the likelihood."""
         subjects = self._likelihood.subjects
-        self._descend(_rough_loss(subjects, 0.25), self._others, ROUGH_STEPS, 0.5)
+        rough, heats = _rough_loss(subjects, 0.25), HEATS if self._likelihood.random_dims else ()
+        for steps in heats:
+            self._descend(rough, self._others, steps, 0.5)
+            self._rows = self.order()[: (len(self._rows) + 1) // 2]
+        self._descend(rough, self._others, ROUGH_STEPS - sum(heats), 0.5)
         exact = _exact_loss(subjects)
-        if not np.isfinite(self._evaluate(exact, self._u)[0]).all():
+        if not np.isfinite(self._evaluate(exact, self._u[self._rows])[0]).all():
             # A relative error needs the smallest predictions to be on the right side of 0.
             self._descend(_rough_loss(subjects, 0.0), self._others, ROUGH_STEPS, 0.5)
         self._descend(exact, self._errors, SIZING_STEPS, TOLERANCE)
         if self._likelihood.random_dims:
             return
-        sized = self._u.copy()
+        sized, best = self._u.copy(), self.thetas[self.order()[0]].copy()
         self._descend(exact, self._errors | self._others, BATCH_STEPS, TOLERANCE)
-        if self._likelihood.weights.l2.any() and self._freedom() < FEWEST_FREE:
+        if self._freedom(int(self.order()[0])) < FEWEST_FREE and (places := self._error_sizes()):
+            # A large relative error would pull the predictions towards 0.
+            best[places] = np.maximum(self._first / 10, self._likelihood.lower)[places]
+            plain = self._likelihood.under(prior=None)
+            trials = _Batch(plain, self._starts, np.tile(best, (len(RIDGES), 1)), self._limit)
+            best[places] = np.minimum(trials.cross_validated(), plain.upper)[places]
+            sized[:, places] = self._scaling.to_u(self._coordinates.to_x(best))[places]
             self._u = sized
-            self._descend_with_honest_errors(exact)
+            self._descend(exact, self._others, BATCH_STEPS, TOLERANCE)
+            self.floors = {place: self.thetas[0, place] for place in places}
+
+    def cross_validated(self) -> Array:
+        """The errors' sizes, as a θ, under the best of ``RIDGES`` by generalised cross-validation.
+
+        That counts each degree of freedom more than once, lest it interpolate (Kim and Gu, 2004).
+        """
+        subjects = self._likelihood.subjects
+        exact, self._ridges = _exact_loss(subjects), RIDGES
+        self._descend(exact, self._others, BATCH_STEPS // 3, TOLERANCE)
+        free = np.array([self._freedom(row) for row in range(len(RIDGES))])
+        self._descend(exact, self._errors, SIZING_STEPS, TOLERANCE)
+        left = np.maximum(1 - CAUTION * (1 - free), 1e-9)
+        best = np.fmin(self.values - 2 * subjects.counts.sum() * np.log(left), np.inf).argmin()
+        return self.thetas[best] / np.sqrt(free[best])
 
     def race(self) -> None:
-        """Ever fewer of the restarts go on, by FOCEI."""
-        for count, iterations in RACE if len(self.thetas) > 1 else ():
-            chosen = self.order()[:count]
-            self.values = np.full(len(self.thetas), np.nan)
-            for row in Progress(chosen, "Comparing restarts", leave=False):
-                with suppress(ValueError):  # The method of the fit itself will say what is wrong.
-                    limit = min(iterations, self._limit)
-                    end = FOCEI.estimate(self._likelihood, self.thetas[row], limit)
-                    self.thetas[row] = end.theta
-                    self.values[row] = end.penalised(self._likelihood)
-                    if end.interrupted:
-                        raise KeyboardInterrupt
+        """Those that are left compete by FOCEI."""
+        rows, limit = self.order()[: len(self._rows)], min(FINAL_ITERATIONS, self._limit)
+        self.values[rows[1:]], self.values[rows[0]] = np.nan, np.inf
+        for row in rows if len(self._u) > 1 else ():
+            with suppress(ValueError):  # The method of the fit itself will say what is wrong.
+                end = FOCEI.estimate(self._likelihood, self.thetas[row], limit)
+                self.thetas[row], self.values[row] = end.theta, end.penalised(self._likelihood)
+                if end.interrupted:
+                    raise KeyboardInterrupt
 
-    def _descend_with_honest_errors(self, exact: Loss) -> None:
-        """Size the errors by the residuals' degrees of freedom (MacKay, 1992), and hold them."""
-        likelihood, size = self._likelihood, self._size
-        subjects, roles = likelihood.subjects, likelihood.flat.roles
-        names = [name for own in subjects.channels if own.continuous for name in own.parameters]
-        sizes = subjects.submodels.columns_of(names)
-        places = [
-            i
-            for i in np.flatnonzero(self._errors)
-            if roles[i].dims[0] in sizes and likelihood.lower[i] >= 0
-        ]
-        theta = self._theta(self._scaling.to_x(self._u[:, :size])).max(0)
-        # With very few observations even this estimate can be 0, so it is approached from above.
-        least, factor = theta / 2, 3.0
-        for _ in range(N_CORRECTIONS):
-            theta[places] = np.clip(factor * theta, least, likelihood.upper)[places]
-            u = self._scaling.to_u(self._coordinates.to_x(theta))
-            self._u[:, self._errors] = u[self._errors[:size]]
-            self._descend(exact, self._others, BATCH_STEPS // N_CORRECTIONS, TOLERANCE)
-            held, factor = self._u.copy(), max(self._freedom(), 0.01) ** -0.5
-            best = self.order()[0]
-            ends = self.thetas, self.values
-            self._descend(exact, self._errors, SIZING_STEPS, TOLERANCE)
-            theta = self.thetas[best].copy()
-            self._u, (self.thetas, self.values) = held, ends
-        self.floors = {int(place): self.thetas[0, place] for place in places}
-
-    def _freedom(self) -> float:
-        """The share of the observations that the best restart has not used up: 1 - tr(hat) / n."""
+    def _error_sizes(self) -> list[int]:
+        """The places in θ of the positive parameters of continuous errors."""
         likelihood, subjects = self._likelihood, self._likelihood.subjects
-        n, best = subjects.schedule.n_samples, self.order()[0]
-        if n > self._size or not np.isfinite(self.values[best]):
+        names = [name for own in subjects.channels if own.continuous for name in own.parameters]
+        dims, roles = subjects.submodels.columns_of(names), likelihood.flat.roles
+        places = np.flatnonzero(self._errors).tolist()
+        return [i for i in places if roles[i].dims[0] in dims and likelihood.lower[i] >= 0]
+
+    def _freedom(self, row: int) -> float:
+        """The share of the observations that a restart has not used up: 1 - tr(hat) / n."""
+        likelihood, subjects = self._likelihood, self._likelihood.subjects
+        n, weights = subjects.schedule.n_samples, likelihood.weights
+        if n > self._size or not np.isfinite(self.values[row]):
             return 1.0
-        thetas = np.tile(self.thetas[best], (n, 1))
+        thetas = np.tile(self.thetas[row], (n, 1))
         population = likelihood.flat.evaluate(
             thetas, np.zeros((n, likelihood.n_ids, likelihood.n_effects))
         )
         psi, d_psi = population.psi, np.zeros(population.psi.shape)
-        weights = subjects.information(subjects.simulate(psi[:1]).values, psi[:1])[0, 0, 0]
-        d_psi[..., : len(subjects.submodels.wrt)] = subjects.pull_back(psi, np.diag(weights**0.5))
-        slopes, l2 = population.pull_back(d_psi, False)[1], likelihood.weights.l2
-        own = self._coordinates.slopes(self._scaling.to_x(self._u[best, : self._size]))
+        roots = subjects.information(subjects.simulate(psi[:1]).values, psi[:1])[0, 0, 0] ** 0.5
+        d_psi[..., : len(subjects.submodels.wrt)] = subjects.pull_back(psi, np.diag(roots))
+        slopes = population.pull_back(d_psi, False)[1]
+        own = self._coordinates.slopes(self._scaling.to_x(self._u[row, : self._size]))
         # In prior SDs, which are wide for what has no penalty.
-        vague = VAGUE * self._scaling.pull_back(slopes * own)
-        slopes = np.nan_to_num(np.where(l2 > 0, slopes / np.sqrt(2 * l2), vague))
-        spectrum = np.linalg.svd(slopes, compute_uv=False) ** 2
-        return float(np.mean(1 / (1 + spectrum)))
+        scaled = self._scaling.pull_back(slopes * own) / np.sqrt(
+            self._ridges[row] * weights.mask + (VAGUE**-2)
+        )
+        l2 = weights.l2 * (likelihood.prior is not None)
+        slopes = np.nan_to_num(np.where(l2 > 0, slopes / np.sqrt(2 * l2), scaled))
+        return float(np.mean(1 / (1 + np.linalg.svd(slopes, compute_uv=False) ** 2)))
 
     def _descend(self, loss: Loss, free: Mask, steps: int, tolerance: float) -> None:
-        def function(own: Array, rows: Indices) -> tuple[Array, Array]:
-            u = self._u[rows]
-            u[:, free] = own
+        def function(moved: Array, rows: Indices) -> tuple[Array, Array]:
+            u = self._u[self._rows[rows]]
+            u[:, free] = moved
             values, gradients = self._evaluate(loss, u)
-            return values, gradients[:, free]
+            slopes = self._ridges[self._rows[rows], None] * is_weight * moved
+            return values + np.vecdot(slopes, moved), gradients[:, free] + 2 * slopes
 
         steps = min(steps, self._limit)
+        is_weight = np.isin(np.flatnonzero(free), np.flatnonzero(self._likelihood.weights.mask))
         lower, upper = self._ends[:, free]
-        descent = Descent(
-            function, self._u[:, free], Goal(tolerance, WINDOW, False), (lower, upper)
-        )
+        own = self._rows[:, None], np.flatnonzero(free)
+        descent = Descent(function, self._u[own], Goal(tolerance, WINDOW, False), (lower, upper))
         try:
             with Progress(desc="Training", unit=" rounds", leave=False) as bar:
                 while descent.advance(steps) is not None:
                     bar.update()
         finally:
-            self._u[:, free], self.values = descent.x, descent.values
+            self.values = np.full(len(self._u), np.nan)
+            self._u[own], self.values[self._rows] = descent.x, descent.values
             self.thetas = self._theta(self._scaling.to_x(self._u[:, : self._size]))
 
     def _theta(self, x: Array) -> Array:
-        theta = np.where(self._moving, self._coordinates.to_v(x), self._first[0])
+        theta = np.where(self._moving, self._coordinates.to_v(x), self._first)
         return np.minimum(np.maximum(theta, self._likelihood.lower), self._likelihood.upper)
 
     def _evaluate(self, loss: Loss, u: Array) -> tuple[Array, Array]:

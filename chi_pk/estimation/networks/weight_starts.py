@@ -100,12 +100,13 @@ class Starts:
         for (name, mlp, *_), units, sizes in zip(
             self._networks, self.units, self._direct, strict=True
         ):
-            for i in np.flatnonzero(mlp.l2 / units.spreads**2 > OVERWHELMING):
+            l2 = mlp.l2 or 0.0
+            for i in np.flatnonzero(l2 / units.spreads**2 > OVERWHELMING):
                 notes.append(
                     f"Input {i} of {name} varies by only {units.spreads[i]:.1g}, so the penalty "
                     f"will mute it. Multiply it by {_rounded(1 / units.spreads[i])}, or lower l2."
                 )
-            for i in np.flatnonzero(mlp.regularise_output * mlp.l2 * sizes**2 > RESTRICTIVE):
+            for i in np.flatnonzero(mlp.regularise_output * l2 * sizes**2 > RESTRICTIVE):
                 notes.append(
                     f"Output {i} of {name} must reach about {_rounded(sizes[i])}, which the "
                     "penalty will not allow. Multiply it by that, or set regularise_output=False."
