@@ -2,19 +2,23 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from chi_pk.arrays import Array, Mask
 from chi_pk.diagnostics.information import Information
+from chi_pk.estimation.linearising.objective import Objective
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.likelihood.likelihood import Likelihood
 
-_STEP = 0.02  # of a standard error
+_STEP = 0.01  # of a standard error
 # A direction is flat if its curvature and its scores are below these shares of what is expected.
 _NO_CURVATURE, _NO_SCORE = 1e-2, 1e-3
 _SOUND = 1e-3, 1e6  # the shares of the expected curvature between which differences are believed
 _LOPSIDED = 0.2  # Curvatures that differ by this share between the sides have met a jump.
+# A subject's forward differences do if they are this symmetric, and no larger a share of the whole.
+_ASYMMETRY, _LARGE_SHARE = 0.003, 0.5
 _INVOLVED = 0.05  # a parameter's move in a flat direction, in its standard errors
 _DF = 8  # of the t distribution that SIR proposes from
 _JACKKNIFE_GROUPS = 100
@@ -118,39 +122,39 @@ class Curvature:
         return self._differences(np.where(failed, steps / 30, steps)) if failed.any() else hessian
 
     def _differences(self, steps: Array) -> Array:
+        """Forwards, and also backwards for the subjects whose differences are in doubt."""
         objective, root = self._information.objective, self._root
         moves = (root * steps).T
-        points = self._theta + np.concatenate([moves, -moves])
 
-        def by_subject(points: Array) -> Array:
-            values, gradients = objective.values_and_gradients(points)
-            is_finite = np.isfinite(values.sum(1))[:, None, None]
-            return np.where(is_finite, gradients @ root / 2, np.nan)
-
-        def sides(gradients: Callable[[Array], Array]) -> Array:
+        def side(gradients: Callable[[Array], Array], sign: int) -> Array:
             middle = gradients(self._theta[None])  # Batches start from its modes.
-            up, down = np.split(self._information.in_blocks(gradients, points), 2)
-            return np.array([up - middle, middle - down, (up - down) / 2]) / steps[:, None, None]
+            ends = self._information.in_blocks(gradients, self._theta + sign * moves)
+            return (ends - middle) / (sign * steps[:, None, None])
+
+        def of_subjects(objective: Objective, points: Array) -> Array:
+            values, gradients = objective.values_and_gradients(points)
+            return np.where(np.isfinite(values)[..., None], gradients @ root / 2, np.nan)
 
         def of_prior(points: Array) -> Array:
             gradients = self._likelihood.log_prior(points)[1]
             return -gradients[:, None, self.free] @ root[self.free]
 
-        bends = sides(lambda points: by_subject(points).sum(1, keepdims=True))
-        if objective.method.is_conditional and _has_jumped(bends).any():
-            # A subject's gradient jumps where its mode crosses a kink. Take the calmest.
-            bends = sides(by_subject)
-            calmest = np.abs(bends).max(3, keepdims=True).argmin(0, keepdims=True)
-            has_jumped = _has_jumped(bends)[..., None]
-            bends = np.where(has_jumped, np.take_along_axis(bends, calmest, 0), bends)
+        bends = side(partial(of_subjects, objective), 1)
+        is_sure = np.abs(bends - bends.T).max((0, 2)) < _ASYMMETRY
+        is_sure &= np.abs(bends).max((0, 2)) < _LARGE_SHARE
+        if len(doubted := np.flatnonzero(~is_sure)):
+            if (some := objective.of(doubted)) is objective:
+                doubted = np.arange(len(is_sure))
+            up, down = bends[:, doubted], side(partial(of_subjects, some), -1)
+            # A subject's gradient jumps where its mode or a lag crosses a kink. Take the calmest.
+            sides = np.array([up, down, (up + down) / 2])
+            calmest = np.abs(sides).max(3, keepdims=True).argmin(0, keepdims=True)
+            has_jumped = np.abs(up - down).max(2, keepdims=True) > _LOPSIDED
+            has_jumped &= objective.method.is_conditional
+            bends[:, doubted] = np.where(has_jumped, np.take_along_axis(sides, calmest, 0)[0], sides[2])
         if self._likelihood.prior is not None:
-            bends = np.concatenate([bends, sides(of_prior)], 2)
-        return bends[2].sum(1)
-
-
-def _has_jumped(sides: Array) -> Mask:
-    """Where the forward and the backward of the differences ``(3, n, n_parts, n)`` disagree."""
-    return np.asarray(np.abs(sides[0] - sides[1]).max(2) > _LOPSIDED)
+            return bends.sum(1) + (side(of_prior, 1) + side(of_prior, -1))[:, 0] / 2
+        return bends.sum(1)
 
 
 def jackknife(statistic: Callable[[Mask], Array], used: Mask) -> Array:

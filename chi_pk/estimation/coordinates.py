@@ -8,7 +8,7 @@ from chi_pk.estimation.omega_parameterisation import Placement
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model.links import Link
 
-LINEAR_BELOW = 0.1  # of its start, a pooled parameter moves in equal steps, and above it in ratios
+LINEAR_BELOW = 0.1  # of its start, a positive pooled θ moves in equal steps, and above it in ratios
 FLOOR = 1e-10  # of its start, for an error parameter that cannot be 0
 
 
@@ -25,7 +25,8 @@ class Coordinates:
             [role.kind in ("pooled", "heterogeneous") for role in self._roles], bool
         )
         self._own &= ~likelihood.weights.mask  # Their search has scales of its own.
-        self._scale = np.where(start == 0, 1.0, LINEAR_BELOW * np.abs(start))
+        share = np.where(likelihood.lower < 0, 1.0, LINEAR_BELOW)  # An effect may have to cross 0.
+        self._scale = np.where(start == 0, 1.0, share * np.abs(start))
         self.start = self.to_x(placement.to_v(start[None])[0])
         floored = self._own & (placement.lower == 0) & ~likelihood.bounded
         self.lower = self.to_x(np.where(floored, FLOOR * start, placement.lower))

@@ -111,7 +111,9 @@ class _Referee(Monitor):
     def record(self, theta: Array, objective: float, gradient: float = np.nan) -> None:
         super().record(theta, objective, gradient)
         # The square of the gradient is what is left to gain if the objective is quadratic.
-        least = objective - 3 * gradient**2 - 1
+        # On a ridge it is not, and then the latest gains tell more.
+        gained = self.history[-4].objective - objective if len(self.history) > 4 else np.inf
+        least = objective - 3 * min(gradient**2, gained) - 1
         is_stuck = all(objective < mark or least > mark for mark in self._marks)
         if objective < self._marks[0] or (is_stuck and len(self.history) > 1):
             raise _DecidedError

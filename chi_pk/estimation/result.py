@@ -49,7 +49,6 @@ class Estimate:
     # With networks: each restart's θ and then its objective, best first.
     restarts: Array | None = None
     start: Array | None = None  # the θ from which a user's fit set out
-    at_jump: bool = False  # It lies on the edge of a jump, where no one gradient vanishes.
 
     @property
     def objective(self) -> float:

@@ -36,7 +36,7 @@ class Search:
         self.coordinates = Coordinates(self.likelihood, objective.placement, start)
         self.lower, self.upper = self.coordinates.lower, self.coordinates.upper
         self.reach = self.coordinates.reach
-        self._informed: tuple[Point, Array] | None = None
+        self._informed: tuple[Evaluation, Array] | None = None
 
     def at(self, x: Array, near: Point | None) -> Point:
         """One evaluation, whose modes start from those of a point nearby, or from 0."""
@@ -56,9 +56,10 @@ class Search:
 
     def information(self, point: Point) -> Array:
         """The linearised model's expected Hessian in v. The last one is kept."""
-        if self._informed is None or self._informed[0] is not point:
+        if self._informed is None or self._informed[0] is not point.details:
             v, expansion = self.coordinates.to_v(point.x), point.details.expansion
-            self._informed = point, self.objective.expected_hessian(v, expansion and expansion.z)
+            hessian = self.objective.expected_hessian(v, expansion and expansion.z)
+            self._informed = point.details, hessian
         return self._informed[1]
 
     def ways_off(self, point: Point) -> Iterator[Point]:
@@ -184,9 +185,8 @@ def estimate(
 
     def descend(first: Point) -> Outcome:
         left = limit - (len(monitor.history) - n_before)
-        return minimise(search, first, tolerance, left, report, is_astray)._replace(
-            figures=(limit,)
-        )
+        outcome = minimise(search, first, tolerance, left, report, is_astray, objective.kinked)
+        return outcome._replace(figures=(limit,))
 
     try:
         outcome = (
@@ -213,7 +213,6 @@ def estimate(
             result.converged, result.message = True, outcome.message
     result.on_boundary = _on_boundary(search, point)
     result.rough = has_jumps or objective.has_kinks
-    result.at_jump = outcome.end is End.ROUGH
     if may_give_up and converged and not (result.rough or thorough or likelihood.weights):
         result.rough = next(search.down_cliffs(point), None) is not None
     if is_watched:

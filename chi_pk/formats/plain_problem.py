@@ -23,7 +23,7 @@ from chi_pk.model.model import Model
 SETTINGS = ("bounds", "use_prior", "max_iterations", "options", "restarts", "positive", "penalty")
 ESTIMATE = (
     *("theta", "z", "psi", "by_subject", "converged", "message", "on_boundary", "interrupted"),
-    *("loose", "rough", "slow", "restraint", "monte_carlo_error", "restarts", "start", "at_jump"),
+    *("loose", "rough", "slow", "restraint", "monte_carlo_error", "restarts", "start"),
 )
 
 

@@ -55,8 +55,13 @@ class Quadratic:
         self.free = ~held & (self._below < self._above)
         self._gradient, self._hessian = gradient * scale, hessian * scale * scale[:, None]
         self.values, self.vectors = np.linalg.eigh(self._hessian[self.free][:, self.free])
-        self._along = self._gradient[self.free] @ self.vectors
+        self._along, self.gradient = self._gradient[self.free] @ self.vectors, gradient
         self.remaining = 0.5 * float(self._along**2 @ (1 / np.maximum(np.abs(self.values), LEAST)))
+
+    def whitened(self, gradients: Array, radius: float) -> Array:
+        """Rows of gradients, in units that make the identity of the Hessian damped to a radius."""
+        along = (gradients * self.scale)[:, self.free] @ self.vectors
+        return along / np.sqrt(_damped(self.values, self._along, radius)) if along.size else along
 
     def step(self, radius: float) -> tuple[Array, float, float]:
         """The best step within the radius and the bounds, its expected gain, and its length."""
@@ -85,16 +90,20 @@ class Quadratic:
 
 
 def _within(values: Array, gradient: Array, radius: float) -> Array:
-    """The minimum in a ball of a quadratic with these rising eigenvalues (Moré and Sorensen)."""
-    values = (
-        values + max(LEAST - values[0], 0.0) if (is_saddle := values[0] < 0) else values + LEAST
-    )
+    """The minimum in a ball of a quadratic with these rising eigenvalues."""
+    step = -gradient / _damped(values, gradient, radius)
+    if values[0] < 0 and (length := float(step @ step) ** 0.5) < 0.9 * radius:
+        step[0] = np.copysign((radius**2 - length**2 + step[0] ** 2) ** 0.5, step[0])
+    return step
+
+
+def _damped(values: Array, gradient: Array, radius: float) -> Array:
+    """The eigenvalues, raised until Newton's step lies in the ball (Moré and Sorensen)."""
+    values = values + (LEAST - min(values[0], 0.0))
     for _ in range(50):
-        step = -gradient / values
+        step = gradient / values
         length = float(step @ step) ** 0.5
         if not length > 1.05 * radius:
             break
         values = values + (length / radius - 1) * length**2 / float(step @ (step / values))
-    if is_saddle and length < 0.9 * radius:
-        step[0] = np.copysign((radius**2 - length**2 + step[0] ** 2) ** 0.5, step[0])
-    return step
+    return values

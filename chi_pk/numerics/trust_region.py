@@ -9,7 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from chi_pk.arrays import Array
+from chi_pk.arrays import Array, Mask
+from chi_pk.numerics.kinks import Kinks
 from chi_pk.numerics.outcome import End, Outcome
 from chi_pk.numerics.quadratic import Landscape, Point, Quadratic
 from chi_pk.numerics.roughness import RESOLUTION, poll
@@ -22,6 +23,7 @@ DIFFERENCE = 1e-3  # in standard errors
 LARGEST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-7  # in reaches
 SHORT, SLIGHT, HIGHEST_CLIFF = 0.02, 0.05, 10.0  # a step's length, its gain, and what it may cross
 ROUGH = 3  # jumps
+REFUSALS = 3  # of steps across kinks, after which the radius shrinks as for any other
 LONG = 6  # times the patience
 
 
@@ -32,15 +34,18 @@ def minimise(
     max_iterations: int,
     report: Callable[[Point, float], None],
     is_astray: Callable[[Point], bool] | None = None,
+    kinked: Mask | None = None,
 ) -> Outcome:
     """Search until no more than ``tolerance`` is left to gain.
 
     ``report`` gets each accepted point, and the gradient's length in standard errors. Once there
     are jumps, or the search is long, it is given up at any point that ``is_astray``.
+    The gradient may jump along the ``kinked`` coordinates.
     """
-    search, reported = _Search(landscape, point, tolerance), None
+    kinks = Kinks(np.zeros(len(point.x), bool) if kinked is None else kinked)
+    search, reported = _Search(landscape, point, tolerance, kinks), None
     while True:
-        model = Quadratic(landscape, search.point, search.hessian)
+        model = search.model()
         if search.point is not reported:
             report(reported := search.point, model.remaining**0.5)
             is_doubtful = search.is_rough or search.iteration > LONG * search.patience
@@ -60,21 +65,40 @@ class _Search:
     kind: Literal["expected", "updated", "true"]
     age: int  # updates since the Hessian was new
 
-    def __init__(self, landscape: Landscape, point: Point, tolerance: float):
-        self.landscape, self.tolerance = landscape, tolerance
+    def __init__(self, landscape: Landscape, point: Point, tolerance: float, kinks: Kinks):
+        self.landscape, self.tolerance, self.kinks = landscape, tolerance, kinks
+        self.to_kinks, self.n_refused = 0.0, 0  # what reaching them gains; trials across them
         self.point = self.best = self.first = point
         self.radius, self.iteration, self.n_jumps = 1.0, 0, 0
         self.patience = PATIENCE + len(point.x)
         self.since_progress: list[Point] = []
-        self.is_rough = False
+        self.is_rough, self.has_looked = False, False
         self._refresh()
+
+    def model(self) -> Quadratic:
+        """At a kink, its gradient is the average of the two sides' that leads along the kink."""
+        model, self.to_kinks = Quadratic(self.landscape, self.point, self.hessian), 0.0
+        for _ in range(3 * bool(self.kinks)):  # The damping depends on the average in turn.
+            gradient, self.to_kinks = self.kinks.balanced(model, self.point.gradient, self.radius)
+            model = Quadratic(self.landscape, self.point._replace(gradient=gradient), self.hessian)
+        return model
 
     def advance(self, model: Quadratic) -> End | None:
         """Try a step, or improve the model, or end."""
+        if not self.has_looked and model.remaining + self.to_kinks < SLIGHT:
+            lower = self.kinks.lower_beside(self.landscape, self.point, model)
+            if lower is not None and lower.value < self.point.value:
+                self._remember(lower)
+                self.point, self.iteration = lower, self.iteration + 1
+                self.kinks.forget()
+                return None
+            self.has_looked = True
         step, gain, length = model.step(self.radius)
-        is_level = model.remaining < self.tolerance
+        gain += model.gradient @ step - self.kinks.change(self.point.gradient, step)
+        is_level = model.remaining < self.tolerance and self.to_kinks < NEGLIGIBLE
         is_stuck = not gain > 0.01 * self.tolerance or self.radius < SMALLEST_RADIUS
-        if is_level and _passes_score_test(self.landscape, self.point, self.tolerance):
+        balanced = self.point._replace(gradient=model.gradient) if self.kinks else self.point
+        if is_level and _passes_score_test(self.landscape, balanced, self.tolerance):
             return self._end(End.SMOOTH)
         if self.is_rough and len(self.since_progress) > self.patience:
             return self._poll()
@@ -95,30 +119,35 @@ class _Search:
         landscape, point = self.landscape, self.point
         x = np.minimum(np.maximum(point.x + step, landscape.lower), landscape.upper)
         trial = landscape.at(x, point)
-        fall = point.value - trial.value
+        fall, jump = point.value - trial.value, self.kinks.jump_between(point, trial, self.hessian)
         is_short = gain < SLIGHT and length < SHORT and abs(fall) < HIGHEST_CLIFF
         if is_short or max(gain, abs(fall)) < 0.1 * NEGLIGIBLE:
             # Over so short a step the gradients tell the change best. The values also hold the
             # solver's noise, and jumps. The edge of a cliff need not be an optimum, so cross it.
-            seen, fall = fall, -0.5 * float((point.gradient + trial.gradient) @ step)
+            seen, falls = fall, (-float(point.gradient @ step), -float(trial.gradient @ step))
+            fall = sum(falls) / 2 if jump is None else sorted([*falls, seen])[1]
             self.n_jumps += abs(seen - fall) > max(gain, NEGLIGIBLE)
             if self.n_jumps >= ROUGH and not self.is_rough:
                 self._roughen(landscape.verified(self.best))
         if self.is_rough and trial.value < self.best.value - RESOLUTION:
             trial = landscape.verified(trial)
         self._remember(trial)
+        self.kinks.learn(point, trial, jump, self.hessian, has_moved := fall > 1e-3 * gain)
+        self.n_refused = 0 if has_moved else self.n_refused + 1
         if not fall > 0.25 * gain:
-            self.radius = length * (0.5 if fall > 0 else 0.25)
+            if jump is None or not self.kinks or self.n_refused > REFUSALS:
+                self.radius = length * (0.5 if fall > 0 else 0.25)
         elif fall > 0.6 * gain:
             self.radius = min(max(self.radius, 2 * length), LARGEST_RADIUS)
-        if not fall > 1e-3 * gain:
+        if not has_moved:
             return
         self.point, self.iteration = trial, self.iteration + 1
         if fall > FAR and len(x) < MANY:
             self._refresh()
             return
         hessian = model.definite() if self.kind == "true" else self.hessian
-        self.hessian = _updated(hessian, step, trial.gradient - point.gradient)
+        change = trial.gradient - point.gradient
+        self.hessian = _updated(hessian, step, change if jump is None else change - jump)
         self.kind, self.age = "updated", self.age + 1
 
     def _remember(self, trial: Point) -> None:
@@ -170,6 +199,7 @@ class _Search:
 
     def _jump_to(self, point: Point) -> None:
         self.point, self.radius, self.iteration = point, max(self.radius, 0.1), self.iteration + 1
+        self.kinks.forget()
         self._refresh()
 
     def _refresh(self) -> None:

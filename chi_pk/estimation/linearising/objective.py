@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chi_pk.arrays import Array, Indices
+from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.estimation.linearising import focei
 from chi_pk.estimation.linearising.cohort import Cohort, Dimensions
 from chi_pk.estimation.linearising.expansion import Expansion, Marginal
@@ -60,7 +60,7 @@ class Objective:
     Each subject has a row, with its own mode, in each of a mixture's C classes.
     """
 
-    def __init__(self, likelihood: Likelihood, method: Approximation):
+    def __init__(self, likelihood: Likelihood, method: Approximation, near: Expansion | None = None):
         self.likelihood, self.method = likelihood, method
         with np.errstate(all="ignore"):
             self.placement, self._dims = Placement(likelihood), Dimensions(likelihood)
@@ -71,7 +71,8 @@ class Objective:
             likelihood.flat.n_dim * (1 + likelihood.n_effects)
         )
         self._parts: dict[int, list[tuple[slice, SubjectLikelihoods]]] = {}
-        self._anchor: Expansion | None = None
+        self._anchor = near
+        self._latest: tuple[Array, Evaluation] | None = None  # the v of the anchor, and all else there
         self._ranked: tuple[Array, Ranked] | None = None  # at the last v that was searched widely
 
     @property
@@ -80,10 +81,19 @@ class Objective:
         return self.method.is_conditional and self._dims.has_kinks
 
     @property
-    def kinked(self) -> list[bool]:
+    def kinked(self) -> Mask:
         """Which θ move a kink for all subjects at once, as a pooled lag time does."""
         roles, moves = self.likelihood.flat.roles, self._dims.moves_kink
-        return [role.kind == "pooled" and moves[role.dims[0]] for role in roles]
+        return np.array([role.kind == "pooled" and moves[role.dims[0]] for role in roles], bool)
+
+    def of(self, subjects: Indices) -> "Objective":
+        """That of some subjects, with their modes. If θ has a part for each, it is this one."""
+        n_ids = self.likelihood.n_ids
+        if self.likelihood.is_heterogeneous or len(subjects) == n_ids:
+            return self
+        rows = (n_ids * np.arange(self._n_classes)[:, None] + subjects).ravel()
+        near = self._anchor and Expansion(*(part[rows] for part in self._anchor))
+        return Objective(self.likelihood.select(subjects), self.method, near)
 
     def values(self, theta: ArrayLike) -> Array:
         """``(S,)`` for one θ, or ``(B, S)`` for a batch; ``inf`` where a subject fails."""
@@ -103,7 +113,7 @@ class Objective:
         """Follow the modes that an ``Estimate`` found, where a subject may have several."""
         if self.method.is_conditional:
             v = self.placement.to_v(np.atleast_2d(np.asarray(theta, dtype=float)))
-            self._anchor = self.evaluate(v, None, self._in_each_class(z)).expansion
+            self._settle(v, self.evaluate(v, None, self._in_each_class(z)))
 
     @np.errstate(all="ignore")
     def modes(self, theta: ArrayLike) -> Modes:
@@ -252,14 +262,19 @@ class Objective:
         v = self.placement.to_v(points)
         lower, upper = self.likelihood.flat.support()
         v[((points < lower) | (points > upper)).any(1)] = np.nan
+        if self._latest is not None and np.array_equal(v, self._latest[0]):
+            return self._latest
         if self._anchor is None and len(v) > 1 and self.method.is_conditional:
             self._at(points[0])
         result = self.evaluate(v, self._anchor)
         if self._anchor is None and len(v) == 1:
             result = self.with_better_modes(v[0], result)
         if len(v) == 1 and np.isfinite(result.values).all():
-            self._anchor = result.expansion
+            self._settle(v, result)
         return v, result
+
+    def _settle(self, v: Array, found: Evaluation) -> None:
+        self._anchor, self._latest = found.expansion, (v, found)
 
     def _highest_modes(self, v: Array, z: Array) -> Ranked:
         if self._ranked is None or (self._ranked[0] != v).any():
