@@ -16,6 +16,10 @@ Seed: TypeAlias = "int | np.random.Generator | None"
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
+# glibc gives large blocks back to the system until it has seen a larger one freed. Taking them
+# again page by page costs a fifth of a large fit. This block is never touched.
+np.empty(30 << 20, np.uint8)
+
 
 def starts_of(counts: "Indices | list[int]") -> Indices:
     """Where each of consecutive runs starts, followed by their total length."""

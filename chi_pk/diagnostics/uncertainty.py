@@ -151,7 +151,9 @@ class Curvature:
             calmest = np.abs(sides).max(3, keepdims=True).argmin(0, keepdims=True)
             has_jumped = np.abs(up - down).max(2, keepdims=True) > _LOPSIDED
             has_jumped &= objective.method.is_conditional
-            bends[:, doubted] = np.where(has_jumped, np.take_along_axis(sides, calmest, 0)[0], sides[2])
+            bends[:, doubted] = np.where(
+                has_jumped, np.take_along_axis(sides, calmest, 0)[0], sides[2]
+            )
         if self._likelihood.prior is not None:
             return bends.sum(1) + (side(of_prior, 1) + side(of_prior, -1))[:, 0] / 2
         return bends.sum(1)

@@ -16,7 +16,7 @@ from chi_pk.numerics.crests import ways_off
 from chi_pk.numerics.matrices import times
 from chi_pk.numerics.outcome import End, Outcome
 from chi_pk.numerics.quadratic import Point, Quadratic
-from chi_pk.numerics.roughness import across_ties, lower_along
+from chi_pk.numerics.roughness import across_ties, lower_among, places_along
 from chi_pk.numerics.trust_region import LONG, PATIENCE, minimise
 
 MAX_ITERATIONS = 1000
@@ -25,6 +25,7 @@ TOLERANCE, POOLED_TOLERANCE = 1e-6, 1e-8  # what may be left to gain, in -2 log 
 FLAT = 1e-4  # A parameter is at 0 if it costs less than this to put it there.
 GAIN = 1e-3  # in -2 log L, for which the end of a further search is preferred
 ACROSS = 0.4  # reaches, over which a pooled parameter may pass a kink into another valley
+HOPELESS = 3.0  # in -2 log L: a rough value that is this much higher is not looked into
 LOOSE = 0.5  # what a weak prior must change, in -2 log L, for the variances to count as loose
 
 
@@ -113,11 +114,16 @@ class Search:
             slopes = self.coordinates.slopes(point.x)
             drops, gaps = ((own.values[0], own.gradients[0] * slopes) for own in found)
             yield from across_ties(self, point, drops, gaps)
-        units = np.diag(ACROSS * self.reach(point.x))[self.objective.kinked]
+        xs = places_along(self, point, np.diag(ACROSS * self.reach(point.x))[self.objective.kinked])
+        if len(xs):
+            v = self.coordinates.to_v(np.vstack([point.x, xs]))
+            rough = self.objective.rough_values(v, point.details.expansion)
+            xs = xs[~(rough[1:] > rough[0] + HOPELESS) | (rough[1:] == np.inf)]
         if self.objective.has_kinks:
             model = Quadratic(self, point, self.expected_hessian(point))
-            units = np.vstack([units, np.diag(np.minimum(model.errors, model.scale))])
-        if len(units) and (lower := lower_along(self, point, units)):
+            units = np.diag(np.minimum(model.errors, model.scale))
+            xs = np.vstack([xs, places_along(self, point, units)])
+        if len(xs) and (lower := lower_among(self, point, xs)):
             yield lower
 
     def _evaluate(self, xs: Array, near: Point | None) -> tuple[Array, Array, Evaluation]:

@@ -12,6 +12,8 @@ from chi_pk.estimation.signs import note_zeros
 from chi_pk.estimation.zero_sigma import refuse_zero_sigma
 from chi_pk.likelihood.likelihood import Bounds, Likelihood
 
+POPULATION_REL_TOL = 1e-6  # for each of the solver's steps. It leaves about 0.001 in the objective.
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -59,6 +61,8 @@ class Task:
             raise ValueError("The data have no observations: every DV is missing or has MDV 1.")
         fitted = likelihood.averaged() if settings.method.averages else likelihood
         fitted = fitted.with_positive(settings.positive)
+        if fitted.random_dims:
+            fitted = fitted.under(subjects=fitted.subjects.with_tolerance(POPULATION_REL_TOL))
         fitted = fitted.restricted(settings.bounds, settings.use_prior)
         if settings.penalty:
             fitted = fitted.under(weights=fitted.weights.at_least(fitted.names, settings.penalty))

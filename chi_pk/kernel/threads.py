@@ -5,11 +5,12 @@ import operator
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
+from typing import TypeVar
 
 from chi_pk.kernel.interrupts import watch
 
@@ -19,6 +20,8 @@ _LARGEST_CHUNK = 1024  # rows, in case dear ones follow cheap ones
 _WORTH_A_BAR = 3.0  # seconds
 _GROUP = 8  # rows; a multiple of any number of lanes
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _chosen: int | None = None
 _limit: ContextVar[int | None] = ContextVar("limit", default=None)
 
@@ -84,37 +87,59 @@ class Pace:
                 with lock:
                     first = done
                     end = done = min(first + _GROUP * math.ceil(size / _GROUP), n_rows)
-                if first == end:
+                if first == end or abandoned.is_set():
                     return count
                 count += self._timed(work, first, end)
                 report(end)
 
-        def assist() -> int:
-            watch.abandoned = abandoned
-            return drain()
+        if seconds < _WORTH_A_BAR:
+            return total + _together(drain, drain, n_threads, abandoned)
+        from chi_pk.progress import Progress
 
-        helpers = [_pool(n_threads - 1, os.getpid()).submit(assist) for _ in range(n_threads - 1)]
-        try:
-            if seconds < _WORTH_A_BAR:
-                total += drain()
-            else:
-                from chi_pk.progress import Progress
-
-                with Progress(total=n_rows, unit="row", leave=False, delay=0) as bar:
-                    total += drain(lambda end: bar.update(end - bar.n))
-            return total + sum(helper.result() for helper in helpers if not helper.cancel())
-        except BaseException:  # The helpers write to the caller's arrays, so they must end first.
-            abandoned.set()
-            with lock:
-                done = n_rows
-            wait([helper for helper in helpers if not helper.cancel()])
-            raise
+        with Progress(total=n_rows, unit="row", leave=False, delay=0) as bar:
+            reporting = partial(drain, lambda end: bar.update(end - bar.n))
+            return total + _together(reporting, drain, n_threads, abandoned)
 
     def _timed(self, work: Callable[[int, int], int], first: int, end: int) -> int:
         start = time.perf_counter()
         result = work(first, end)
         self._seconds_per_row = (time.perf_counter() - start + 1e-9) / max(end - first, _GROUP)
         return result
+
+
+def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The function of each item. The threads take the items in turn."""
+    if len(items) == 1 or (n_threads := get_threads()) == 1:
+        return list(map(function, items))
+    queue, results, abandoned = enumerate(items), {}, threading.Event()
+
+    def drain() -> int:
+        for position, item in queue:
+            if not abandoned.is_set():
+                results[position] = function(item)
+        return 0
+
+    _together(drain, drain, n_threads, abandoned)
+    return [results[position] for position in range(len(items))]
+
+
+def _together(
+    own: Callable[[], int], others: Callable[[], int], n_threads: int, abandoned: threading.Event
+) -> int:
+    """The sum of this thread's work and that of any others that are free to join in."""
+
+    def assist() -> int:
+        watch.abandoned = abandoned
+        return others()
+
+    n = n_threads - 1
+    helpers = [_pool(n, os.getpid()).submit(copy_context().run, assist) for _ in range(n)]
+    try:
+        return own() + sum(helper.result() for helper in helpers if not helper.cancel())
+    except BaseException:  # The helpers write to the caller's arrays, so they must end first.
+        abandoned.set()
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise
 
 
 @cache

@@ -87,6 +87,13 @@ class SubjectLikelihoods:
         return all(law.gives("compute_sensitivities") for law in own) and self.has_sensitivities
 
     @cached_property
+    def is_compiled(self) -> bool:
+        """Whether scoring runs none of a user's own Python."""
+        laws = (own.distribution for own in self.submodels.measurements)
+        is_own = any(isinstance(law, OwnDistribution) for law in laws)
+        return not is_own and self.submodels.dynamics.description is not None
+
+    @cached_property
     def prefers_reverse(self) -> bool:
         """Whether ``pull_back`` is far cheaper than all the sensitivities."""
         is_plain = self._layout.steps is None and not (self.n_further or self.classes)

@@ -65,7 +65,7 @@ class Kinks:
         if jump is None or not (rise := float(jump @ step)) > 0:
             return
         smooth = 0.5 * (point.gradient + trial.gradient - jump) @ step
-        beyond = min(max(trial.value - point.value - smooth, 0.0), rise)
+        beyond = float(np.clip(trial.value - point.value - smooth, 0.0, rise))
         own = step * self._kinked
         gap = (beyond if has_moved else rise - beyond) + MARGIN * abs(own @ hessian @ own)
         self._jumps = np.vstack([self._jumps, -jump if has_moved else jump])
@@ -81,7 +81,9 @@ class Kinks:
             move = 2**0.5 * axes @ axes[coordinate] / np.linalg.norm(axes[coordinate])
             move /= max(1, np.abs(move / landscape.reach(point.x)).max())
             xs = np.clip(point.x + np.outer(BESIDE, move), landscape.lower, landscape.upper)
-            for size, x, value, gradient in zip(BESIDE, xs, *landscape.around(xs, point), strict=True):
+            for size, x, value, gradient in zip(
+                BESIDE, xs, *landscape.around(xs, point), strict=True
+            ):
                 onwards = min(np.sign(size) * gradient @ move, 0.0)
                 if value < point.value and value - onwards**2 / 4 < least:
                     best, least = x, value - onwards**2 / 4

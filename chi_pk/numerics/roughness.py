@@ -57,10 +57,14 @@ def poll(landscape: Landscape, point: Point, visited: list[Point]) -> tuple[Poin
     return None, False
 
 
-def lower_along(landscape: Landscape, point: Point, axes: Array) -> Point | None:
-    """A clearly lower point beyond any jumps, within about twice one of these steps."""
+def places_along(landscape: Landscape, point: Point, axes: Array) -> Array:
+    """Places beyond any jumps, within about twice one of these steps."""
     shifts = np.concatenate([sign * size * axes for size in AFAR for sign in (1, -1)])
-    xs = np.clip(point.x + shifts, landscape.lower, landscape.upper)
+    return np.clip(point.x + shifts, landscape.lower, landscape.upper)
+
+
+def lower_among(landscape: Landscape, point: Point, xs: Array) -> Point | None:
+    """A clearly lower point at one of these places."""
     others = _verified(landscape, point, xs, landscape.around(xs, point)[0], 4 * VERIFIED)
     return next((own for own in others if own.value < point.value - RESOLUTION), None)
 

@@ -94,7 +94,7 @@ class _Search:
                 return None
             self.has_looked = True
         step, gain, length = model.step(self.radius)
-        gain += model.gradient @ step - self.kinks.change(self.point.gradient, step)
+        gain += float(model.gradient @ step) - self.kinks.change(self.point.gradient, step)
         is_level = model.remaining < self.tolerance and self.to_kinks < NEGLIGIBLE
         is_stuck = not gain > 0.01 * self.tolerance or self.radius < SMALLEST_RADIUS
         balanced = self.point._replace(gradient=model.gradient) if self.kinks else self.point

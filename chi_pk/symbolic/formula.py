@@ -2,6 +2,7 @@
 
 import math
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ def _guarded_product(a: Array, b: Array) -> Array:
     return product
 
 
+_differentiating = threading.Lock()  # It adds nodes to a graph that threads share.
 _COMPARISONS = {"less": np.less, "less_equal": np.less_equal, "equal": np.equal}
 _OPERATIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "log10", "abs", "floor")},
@@ -95,7 +97,8 @@ class Formula:
     def with_slopes(self, *inputs: Any, by: int | None = None) -> tuple[list[Any], list[Slopes]]:
         """The results, and the derivatives of all of them by each input, or by the first few."""
         if by not in self._programs:
-            self._programs[by] = self._differentiated(by)
+            with _differentiating:
+                self._programs[by] = self._differentiated(by)
         program, patterns = self._programs[by]
         values = program(inputs)
         values += 0, 1

@@ -13,7 +13,6 @@ import numpy as np
 from chi_pk.arrays import Array, Indices, selector
 from chi_pk.estimation.linearising.stencil import Stencil
 from chi_pk.likelihood.likelihood import Likelihood
-from chi_pk.likelihood.own_errors import LoopingChannel
 from chi_pk.likelihood.subjects import SubjectLikelihoods
 from chi_pk.model.links import Link
 from chi_pk.numerics.differences import step_for
@@ -40,6 +39,11 @@ class Dimensions:
         self.forward = tuple(dim for dim in self.rising if dim < self.n_mechanistic)
         self.in_order = selector([self.rising.index(dim) for dim in flat.gaussian_dims])
         self.series = _series(likelihood)
+        # (c, k): the effects one by one, but the κ of every third occasion together.
+        group = np.arange(len(self.axes))
+        for places in self.series:
+            group[places] = places[np.arange(len(places)) % 3]
+        self.groups = 1.0 * (group == np.unique(group)[:, None])
         dynamics, kinked = subjects.submodels.dynamics, set()
         if (description := dynamics.description) is not None and description.kinked:
             pairs = zip(description.parameters, dynamics.parameters, strict=True)
@@ -54,7 +58,7 @@ class Dimensions:
 def _series(likelihood: Likelihood) -> list[Indices]:
     """The places in z of each κ that has several occasions, if each sample is scored alone."""
     subjects, places = likelihood.subjects, dict[tuple[str, str], list[int]]()
-    if subjects.n_further or any(isinstance(own, LoopingChannel) for own in subjects.channels):
+    if subjects.n_further or not subjects.is_compiled:
         return []
     for dim, own in sorted(likelihood.quantities.deviations.items(), key=lambda pair: pair[1].rank):
         if dim in likelihood.flat.gaussian_dims and dim in subjects.submodels.wrt:
@@ -90,12 +94,16 @@ class Cohort:
         Cohort._place(part, self.subjects.select(rows), self.centre[rows], self.factor[rows])
         return part
 
-    def narrowed(self) -> Self:
-        """The same, with no derivatives by mechanistic dimensions that are not random."""
-        if self.wrt == self.dims.forward:
+    def narrowed(self, for_values: bool = False) -> Self:
+        """The same, with no derivatives by mechanistic dimensions that are not random.
+
+        Values need none at all, but with one the kernel is that which is compiled already.
+        """
+        wrt = self.dims.forward[:1] if for_values else self.dims.forward
+        if self.wrt == wrt:
             return self
         twin = copy.copy(self)
-        twin.wrt = self.dims.forward
+        twin.wrt = wrt
         return twin
 
     def locate(self, z: Array) -> Array:

@@ -35,7 +35,8 @@ class Ranked(NamedTuple):
 def highest_modes(cohort: Cohort, z: Array) -> Ranked:
     """The highest modes that can be found. Where z is the best, it stays as it is."""
     n, k = z.shape
-    rows, others = np.arange(n), np.concatenate([np.zeros((1, k)), np.eye(k), -np.eye(k)])
+    groups = cohort.dims.groups
+    rows, others = np.arange(n), np.concatenate([np.zeros((1, k)), groups, -groups])
     found = _ranked(cohort, z, np.tile(rows, len(others)), OTHER_STARTS * others.repeat(n, 0))
     if found is None and not cohort.dims.has_kinks:
         return Ranked(z, z)
@@ -90,9 +91,9 @@ def _starts_along(cohort: Cohort, z: Array, axis: int) -> Iterator[tuple[Indices
     sd, subjects = np.sqrt(squares(row)), np.arange(n)
     along = np.nan_to_num(row / sd[:, None])
     shrinking = np.minimum(1, FARTHEST / (SCANNED[-1] * sd * cohort.dims.linked[axis]))
-    places = SCANNED[:, None] * shrinking
+    places = SCANNED[:: 1 if cohort.dims.has_kinks else 2, None] * shrinking
     points = z + (places - np.vecdot(z, along))[..., None] * along
-    scores = cohort.narrowed().score(cohort.locate(points))
+    scores = cohort.narrowed(for_values=True).score(cohort.locate(points))
     joint = np.pad(scores.value + 0.5 * squares(points), ((1, 1), (0, 0)), constant_values=np.inf)
     is_dip = (joint[1:-1] < joint[:-2]) & (joint[1:-1] <= joint[2:])
     yield is_dip.nonzero()[1], points[is_dip]

@@ -12,7 +12,7 @@ from chi_pk.numerics.matrices import precision_of, root_of, squares, times
 from chi_pk.numerics.newton import MAX_STEPS, Iterate, Problems, descend
 
 # Distances from the mode, in conditional SDs. The objectives correct for what is left.
-NEAR, THERE = 0.03, 3e-3
+CLOSE, NEAR, THERE = 0.3, 0.03, 3e-3
 DIFFERENCE = 1e-4
 WIDEST_DIFFERENCE = 0.05  # in conditional SDs
 LONGEST_STEP = 1.5  # on the log or logit scale
@@ -65,6 +65,11 @@ def find_modes(cohort: Cohort, guess: Guess, is_near: bool = False) -> Probe:
         modes = _polished(cohort, z, holding)
         _pin(cohort, modes, ~(modes.distance < KINKED**2) & (modes.joint < np.inf))
     return modes
+
+
+def find_roughly(cohort: Cohort, guess: Guess, is_near: bool = False) -> Probe:
+    """As ``find_modes``, but only close to them, and with the information for a Hessian."""
+    return _probe_roughly(cohort, downhill(cohort, guess.z, CLOSE)[0], 0 * guess.correction)
 
 
 def downhill(
@@ -192,7 +197,9 @@ def _screened(cohort: Cohort, z: Array) -> Array:
     lengths = np.minimum(np.reshape(SCREENED, (-1, 1, 1)), 2 * LONGEST_STEP / longest)
     others = (lengths[:, None] * np.eye(k)[:, None]).reshape(-1, n, k)
     points = np.concatenate([z[None], np.zeros((1, n, k)), others, -others])
-    joint = cohort.narrowed().score(cohort.locate(points)).value + 0.5 * squares(points)
+    joint = cohort.narrowed(for_values=True).score(cohort.locate(points)).value + 0.5 * squares(
+        points
+    )
     return points[np.fmin(joint, np.inf).argmin(0), np.arange(n)]
 
 

@@ -1,6 +1,6 @@
 """One method's -2 log L by subject, for batches of population parameters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,16 +13,18 @@ from chi_pk.estimation.linearising.cohort import Cohort, Dimensions
 from chi_pk.estimation.linearising.expansion import Expansion, Marginal
 from chi_pk.estimation.linearising.fisher import expected_hessian
 from chi_pk.estimation.linearising.highest_modes import Ranked, highest_modes
-from chi_pk.estimation.linearising.modes import Guess, Probe, find_modes
+from chi_pk.estimation.linearising.modes import Guess, Probe, find_modes, find_roughly
 from chi_pk.estimation.omega_parameterisation import Placement
+from chi_pk.kernel.threads import mapped
 from chi_pk.likelihood.classes import mixed
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.subjects import SubjectLikelihoods
 from chi_pk.numerics.matrices import outer, precision_of
 
-NUMBERS_AT_ONCE = 400_000  # Larger problems go in parts, which bounds the memory.
+NUMBERS_AT_ONCE = 500_000  # Larger problems go in parts, which bounds the memory and feeds threads.
 SAME = 0.01  # in -2 log L
 SMALL_MOVE = 0.1  # in conditional SDs. The predicted modes are then as good as a step.
+Result = TypeVar("Result")
 Parts = TypeVar("Parts", Expansion, Marginal, Ranked)
 
 
@@ -32,6 +34,7 @@ class Approximation(NamedTuple):
     marginal: Callable[..., Marginal]  # of a cohort and, if conditional, of its modes
     is_conditional: bool = True
     cohort: type[Cohort] = Cohort
+    modes: Callable[[Cohort, Guess, bool], Probe] = find_modes
 
 
 class Evaluation(NamedTuple):
@@ -39,7 +42,7 @@ class Evaluation(NamedTuple):
 
     values: Array  # (B, S)
     gradients: Array  # (B, S, P)
-    expansion: Expansion | None  # of B·C·S rows, if the method is conditional
+    expansion: Expansion | None  # of C·S rows, if the method is conditional and B is 1
     shares: Array | None = None  # (C, B, S): each class's probability, given the subject's data
 
 
@@ -60,7 +63,9 @@ class Objective:
     Each subject has a row, with its own mode, in each of a mixture's C classes.
     """
 
-    def __init__(self, likelihood: Likelihood, method: Approximation, near: Expansion | None = None):
+    def __init__(
+        self, likelihood: Likelihood, method: Approximation, near: Expansion | None = None
+    ):
         self.likelihood, self.method = likelihood, method
         with np.errstate(all="ignore"):
             self.placement, self._dims = Placement(likelihood), Dimensions(likelihood)
@@ -68,11 +73,11 @@ class Objective:
         self._n_classes = self._classes.n if self._classes else 1
         self._n_rows = self._n_classes * likelihood.n_ids
         self._numbers = (1 + likelihood.subjects.counts) * (
-            likelihood.flat.n_dim * (1 + likelihood.n_effects)
+            likelihood.flat.n_dim * (1 + len(self._dims.groups))
         )
         self._parts: dict[int, list[tuple[slice, SubjectLikelihoods]]] = {}
         self._anchor = near
-        self._latest: tuple[Array, Evaluation] | None = None  # the v of the anchor, and all else there
+        self._latest: tuple[Array, Evaluation] | None = None  # the anchor's own
         self._ranked: tuple[Array, Ranked] | None = None  # at the last v that was searched widely
 
     @property
@@ -170,26 +175,27 @@ class Objective:
         The modes start as ``near`` predicts them. Without it they start at ``z``, or at 0.
         """
         n_ids, n_rows = self.likelihood.n_ids, self._n_rows
-        at_once = max(1, NUMBERS_AT_ONCE // (self._n_classes * int(self._numbers.sum())))
-        marginals, expansions = [], []
-        for first in range(0, len(v), at_once):
-            for rows, cohort in self._cohorts(v[first : first + at_once]):
-                if not self.method.is_conditional:
-                    marginals.append(self.method.marginal(cohort))
-                    continue
-                whole = len(cohort.centre) == n_rows and not rows.start
-                own: Any = slice(None) if whole else np.arange(rows.start, rows.stop) % n_rows
-                if near is not None:
-                    guess, move = Expansion(*(part[own] for part in near)).guess(cohort)
-                else:
-                    bend = np.zeros(cohort.factor.shape)
-                    guess, move = Guess(bend[:, 0] if z is None else z[own], bend), np.inf
-                modes = find_modes(cohort, guess, is_near=move < SMALL_MOVE**2)
-                marginals.append(marginal := self.method.marginal(cohort, modes))
-                slope = modes.scores.gradient[0][:, self._dims.random]
-                expansions.append(
-                    Expansion(modes.z, modes.phi, slope, modes.hessian, marginal.information)
-                )
+
+        def of_part(rows: slice, cohort: Cohort) -> tuple[Marginal, Any]:
+            if not self.method.is_conditional:
+                return self.method.marginal(cohort), None
+            whole = len(cohort.centre) == n_rows and not rows.start
+            own: Any = slice(None) if whole else np.arange(rows.start, rows.stop) % n_rows
+            if near is not None:
+                guess, move = Expansion(*(part[own] for part in near)).guess(cohort)
+            else:
+                bend = np.zeros(cohort.factor.shape)
+                guess, move = Guess(bend[:, 0] if z is None else z[own], bend), np.inf
+            modes = self.method.modes(cohort, guess, move < SMALL_MOVE**2)
+            marginal = self.method.marginal(cohort, modes)
+            if len(v) > 1:  # No search starts from a batch.
+                return marginal, None
+            slope = modes.scores.gradient[0][:, self._dims.random]
+            return marginal, Expansion(
+                modes.z, modes.phi, slope, modes.hessian, marginal.information
+            )
+
+        marginals, expansions = zip(*self._in_parts(of_part, v), strict=True)
         values, d_centre, d_factor, _ = _joined(marginals)
         d_slots = np.concatenate(
             [d_centre, d_factor[:, self.placement.rows, self.placement.columns]], 1
@@ -202,7 +208,13 @@ class Objective:
         if not np.isfinite(np.add.reduce(values, None) + np.add.reduce(gradients, None)):
             failed = ~np.isfinite(values + gradients.sum(2))
             values[failed], gradients[failed] = np.inf, 0.0
-        return Evaluation(values, gradients, _joined(expansions) if expansions else None, shares)
+        return Evaluation(values, gradients, expansions[0] and _joined(expansions), shares)
+
+    def rough_values(self, v: Array, near: Expansion | None) -> Array:
+        """``(B,)``: nearly FOCEI's objective, at a fraction of its cost."""
+        rough = self.method._replace(marginal=_value_alone, modes=find_roughly)
+        own = Objective(self.likelihood, rough) if self.method.is_conditional else self
+        return own.evaluate(v, near).values.sum(1)
 
     def with_better_modes(self, v: Array, current: Evaluation) -> Evaluation:
         """The evaluation at one v, after a search for modes from several starts.
@@ -250,10 +262,11 @@ class Objective:
             roots = np.nan_to_num(np.exp(logs / 2))[..., None]
             scores = (roots * d_logs[..., edges.slots] * weights).reshape(self._n_rows, -1)
             hessian, weights = 2 * scores.T @ scores, (roots * weights).reshape(self._n_rows, -1)
-        hessian = hessian + sum(
-            of(cohort, z[rows], edges.slots, weights[rows], self.placement)
-            for rows, cohort in self._cohorts(v[None], Cohort)
-        )
+
+        def of_part(rows: slice, cohort: Cohort) -> Array:
+            return of(cohort, z[rows], edges.slots, weights[rows], self.placement)
+
+        hessian = hessian + sum(self._in_parts(of_part, v[None], Cohort))
         return edges.targets.T @ hessian @ edges.targets
 
     @np.errstate(all="ignore")
@@ -278,7 +291,7 @@ class Objective:
 
     def _highest_modes(self, v: Array, z: Array) -> Ranked:
         if self._ranked is None or (self._ranked[0] != v).any():
-            parts = [highest_modes(cohort, z[rows]) for rows, cohort in self._cohorts(v[None])]
+            parts = self._in_parts(lambda rows, cohort: highest_modes(cohort, z[rows]), v[None])
             self._ranked = v, _joined(parts)
         return self._ranked[1]
 
@@ -310,30 +323,45 @@ class Objective:
         whole = np.nan_to_num(d_slots, posinf=0, neginf=0).reshape(*shape, -1).swapaxes(0, 1)
         return -2 * total, np.einsum("cbs,cbsk->bsk", shares, whole - 2 * d_logs), shares
 
-    def _cohorts(
-        self, v: Array, kind: type[Cohort] | None = None
-    ) -> Iterator[tuple[slice, Cohort]]:
-        """A copy of each subject for each v, part by part."""
+    def _in_parts(
+        self, work: Callable[[slice, Cohort], Result], v: Array, kind: type[Cohort] | None = None
+    ) -> list[Result]:
+        """Work on a copy of each subject for each v. The parts do not depend on the threads."""
+        at_once = max(1, NUMBERS_AT_ONCE // (self._n_classes * int(self._numbers.sum())))
         slots = self._slots(v)
-        centre, factor = self.placement.split(slots.reshape(-1, slots.shape[3]))
-        if len(v) not in self._parts:
-            self._parts[len(v)] = self._split(len(v) * self._n_classes)
-        for rows, subjects in self._parts[len(v)]:
-            yield (
-                rows,
-                (kind or self.method.cohort)(subjects, self._dims, centre[rows], factor[rows]),
-            )
 
-    def _split(self, n_copies: int) -> list[tuple[slice, SubjectLikelihoods]]:
-        subjects, copies = (
-            self.likelihood.subjects,
-            np.tile(np.arange(self.likelihood.n_ids), n_copies),
-        )
-        part_of = (np.cumsum(self._numbers[copies]) - 1) // NUMBERS_AT_ONCE
-        edges = [0, *(np.flatnonzero(np.diff(part_of)) + 1).tolist(), len(copies)]
-        if edges == [0, self.likelihood.n_ids] and n_copies == 1:
-            return [(slice(*edges), subjects)]
-        return [(slice(a, b), subjects.select(copies[a:b])) for a, b in pairwise(edges)]
+        def of_part(part: tuple[int, slice, SubjectLikelihoods]) -> Result:
+            first, rows, subjects = part
+            own = slots[first : first + at_once].reshape(-1, slots.shape[3])[rows]
+            cohort = (kind or self.method.cohort)(subjects, self._dims, *self.placement.split(own))
+            return work(rows, cohort)
+
+        firsts = range(0, len(v), at_once)
+        parts = [(at, *own) for at in firsts for own in self._split(min(at_once, len(v) - at))]
+        is_compiled = self.likelihood.subjects.is_compiled  # A user's code may not be thread-safe.
+        return mapped(of_part, parts) if is_compiled else list(map(of_part, parts))
+
+    def _split(self, n_batch: int) -> list[tuple[slice, SubjectLikelihoods]]:
+        """One part, or an even number of equal ones."""
+        if n_batch not in self._parts:
+            subjects, n_ids = self.likelihood.subjects, self.likelihood.n_ids
+            copies = np.tile(np.arange(n_ids), n_batch * self._n_classes)
+            ends = np.cumsum(self._numbers[copies])
+            n = 2 * -(-ends[-1] // (2 * NUMBERS_AT_ONCE)) if ends[-1] > NUMBERS_AT_ONCE else 1
+            edges = [0, *np.unique(1 + ends.searchsorted(ends[-1] * np.arange(1, n + 1) // n))]
+            self._parts[n_batch] = [
+                (
+                    slice(a, b),
+                    subjects if b - a == n_ids == len(copies) else subjects.select(copies[a:b]),
+                )
+                for a, b in pairwise(edges)
+            ]
+        return self._parts[n_batch]
+
+
+def _value_alone(cohort: Cohort, modes: Probe) -> Marginal:
+    value = 2 * (modes.joint - np.log(modes.root.diagonal(0, 1, 2)).sum(1)) - modes.distance
+    return Marginal(value, 0 * modes.phi, 0 * modes.root, modes.hessian)
 
 
 def _joint(cohort: Cohort, modes: Probe) -> Marginal:
@@ -341,7 +369,7 @@ def _joint(cohort: Cohort, modes: Probe) -> Marginal:
     return Marginal(2 * modes.joint, d_phi, outer(d_phi[:, random], modes.z), modes.root)
 
 
-def _joined(parts: list[Parts]) -> Parts:
+def _joined(parts: Sequence[Parts]) -> Parts:
     if len(parts) == 1:
         return parts[0]
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))

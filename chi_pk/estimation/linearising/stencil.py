@@ -32,7 +32,7 @@ class Stencil:
         self._shared: list[tuple[Indices, slice, Array]] = []
         if effects is None:
             return
-        self._alone = np.setdiff1d(np.arange(len(effects)), np.concatenate(series))
+        self._alone = np.delete(np.arange(len(effects)), np.concatenate(series))
         self._rows = np.zeros(len(effects), np.int64)
         self._rows[self._alone] = np.arange(first := len(self._alone))
         for places in series:
