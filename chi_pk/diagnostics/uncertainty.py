@@ -19,6 +19,7 @@ _SOUND = 1e-3, 1e6  # the shares of the expected curvature between which differe
 _LOPSIDED = 0.2  # Curvatures that differ by this share between the sides have met a jump.
 # A subject's forward differences do if they are this symmetric, and no larger a share of the whole.
 _ASYMMETRY, _LARGE_SHARE = 0.003, 0.5
+_FEW = 50  # subjects, whose log-likelihood is too far from a parabola for forward differences
 _INVOLVED = 0.05  # a parameter's move in a flat direction, in its standard errors
 _DF = 8  # of the t distribution that SIR proposes from
 _JACKKNIFE_GROUPS = 100
@@ -141,7 +142,7 @@ class Curvature:
 
         bends = side(partial(of_subjects, objective), 1)
         is_sure = np.abs(bends - bends.T).max((0, 2)) < _ASYMMETRY
-        is_sure &= np.abs(bends).max((0, 2)) < _LARGE_SHARE
+        is_sure &= (np.abs(bends).max((0, 2)) < _LARGE_SHARE) & (len(is_sure) > _FEW)
         if len(doubted := np.flatnonzero(~is_sure)):
             if (some := objective.of(doubted)) is objective:
                 doubted = np.arange(len(is_sure))

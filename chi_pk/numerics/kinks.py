@@ -69,7 +69,7 @@ class Kinks:
         own = step * self._kinked
         gap = (beyond if has_moved else rise - beyond) + MARGIN * abs(own @ hessian @ own)
         self._jumps = np.vstack([self._jumps, -jump if has_moved else jump])
-        self._gaps = np.append(self._gaps, min(gap, rise))
+        self._gaps = np.append(self._gaps, np.minimum(gap, rise))
 
     def lower_beside(self, landscape: Landscape, point: Point, model: Quadratic) -> Point | None:
         """A point in a lower dip nearby. A kink that bends down parts two minima."""
