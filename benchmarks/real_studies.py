@@ -157,7 +157,9 @@ def antibody(n: int = 300) -> Study:
     def visits(i: int, rng: Any) -> list[dict[str, Any]]:
         rows = [{"TIME": 0, "AMT": (50, 150, 450)[i % 3], "II": 14, "ADDL": 11}]
         rows += [{"TIME": t} for t in (1, 4, 7, 13.9, 55.9, 111.9, 157, 168, 182, 210)]
-        return [{"WT": weight, **row} for weight in [round(rng.lognormal(4.3, 0.2))] for row in rows]
+        return [
+            {"WT": weight, **row} for weight in [round(rng.lognormal(4.3, 0.2))] for row in rows
+        ]
 
     truth = {"CL": 0.2, "V1": 3.5, "ka": 0.3, "Q": 0.5, "V2": 2.5, "Vmax": 1.5, "Km": 2}
     truth |= {"cl_wt": 0.8, "v_wt": 0.6, **COMBINED}

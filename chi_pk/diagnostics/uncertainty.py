@@ -22,6 +22,7 @@ _ASYMMETRY, _LARGE_SHARE = 0.003, 0.5
 _FEW = 50  # subjects, whose log-likelihood is too far from a parabola for forward differences
 _INVOLVED = 0.05  # a parameter's move in a flat direction, in its standard errors
 _DF = 8  # of the t distribution that SIR proposes from
+_MOST_ROUNDS, _LEAST_DRAWS = 12, 100  # of SIR
 _JACKKNIFE_GROUPS = 100
 
 
@@ -80,11 +81,13 @@ class Curvature:
     def sir(self, n: int, rng: np.random.Generator) -> Array:
         """``n`` draws of θ in proportion to the likelihood, by sampling importance resampling.
 
-        Two smaller rounds first move the proposal to the weighted draws.
+        Each round moves the proposal to its weighted draws. Two small ones come first, and the
+        others go on until their weights amount to enough draws.
         """
         free, centre = self.free, self._theta[self.free]
         covariance = 1.3 * self.inverse_hessian()[np.ix_(free, free)]
-        for size in (n // 2, n // 2, 2 * n):
+        kept, shares = [], list[Array]()
+        for size in (n // 2, n // 2, *[2 * n] * _MOST_ROUNDS):
             z = rng.standard_normal((size, len(free)))
             z /= np.sqrt(rng.chisquare(_DF, (size, 1)) / _DF)
             points = np.tile(self._theta, (size, 1))
@@ -104,13 +107,18 @@ class Curvature:
             offsets = points[:, free] - centre
             centre = centre + trust * (weights @ offsets)
             covariance = (1 - trust) * covariance + trust * (offsets.T * weights) @ offsets
-        if effective < 100:
+            if size > n:
+                kept.append(points)
+                shares.append(effective * weights)
+            if (total := sum(map(np.sum, shares))) >= max(n / 4, 2 * _LEAST_DRAWS):
+                break
+        if total < _LEAST_DRAWS:
             warnings.warn(
-                f"SIR's weights amount to only {effective:.0f} draws. Raise n, or bootstrap.",
+                f"SIR did not converge: its weights amount to {total:.0f} draws. Use bootstrap.",
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        return points[rng.choice(size, n, p=weights)]
+        return rng.choice(np.concatenate(kept), n, p=np.concatenate(shares) / total)
 
     @np.errstate(all="ignore")
     def _hessian(self) -> Array:

@@ -6,7 +6,7 @@ a diagonal omega, and equal with a full one. So slow absorption must win clearly
 unless intravenous doses show the disposition.
 """
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from chi_pk.arrays import Array
 from chi_pk.estimation.methods import FOCEI
 from chi_pk.estimation.mirror import Mirror, Rates, mirror_of
-from chi_pk.estimation.result import Estimate, Monitor
+from chi_pk.estimation.result import Estimate, Iteration, Monitor
 from chi_pk.estimation.task import Task
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.quantities import SPREADS
@@ -41,8 +41,13 @@ def preferred(task: Task, end: Estimate, display: bool | None = None) -> Estimat
     for_slow = side * 2 * np.diff(fitted.log_prior(np.array([end.theta, start]))[0])[0]
     is_even = own.is_slow == image.is_slow or for_slow > _INFORMATIVE or typical.has_intravenous
     margin = side * (SAME if is_even else TIE)
+
+    def has_slid_back(theta: Array) -> bool:
+        rate = typical.rates(theta).absorption
+        return abs(np.log(rate / image.absorption)) > abs(np.log(rate / own.absorption))
+
     try:
-        theta, gain = _trial(task, end, start, margin)
+        theta, gain = _trial(task, end, start, margin, has_slid_back)
         other = task.search(theta, display) if gain > margin else None
     except ValueError:  # The objective cannot be computed there.
         return end
@@ -52,11 +57,9 @@ def preferred(task: Task, end: Estimate, display: bool | None = None) -> Estimat
     if other is not None:
         end.interrupted = other.interrupted
         theta, gain = other.theta, end.penalised(fitted) - other.penalised(fitted)
+    if has_slid_back(theta):
+        return end
     found = typical.rates(theta)
-    if abs(np.log(found.absorption / image.absorption)) > abs(
-        np.log(found.absorption / own.absorption)
-    ):
-        return end  # It has slid back.
     if other is not None and other.converged and gain > margin:
         other.message += _note(found, own, -gain, "The search first ended at")
         return other
@@ -75,7 +78,9 @@ def _note(kept: Rates, other: Rates, gain: float, opening: str) -> str:
     )
 
 
-def _trial(task: Task, end: Estimate, start: Array, margin: float) -> tuple[Array, float]:
+def _trial(
+    task: Task, end: Estimate, start: Array, margin: float, has_slid_back: Callable[[Array], bool]
+) -> tuple[Array, float]:
     """Where a search from the image is, and what it has gained, once the outcome is plain."""
     fitted, method, options = task.fitted, task.settings.method, task.settings.options
     if method.is_stochastic:
@@ -83,40 +88,29 @@ def _trial(task: Task, end: Estimate, start: Array, margin: float) -> tuple[Arra
             return start, np.inf
         method, options = FOCEI, {}
         end = method.estimate(fitted, end.theta, _TRIAL_ITERATIONS // 3)
-    level = end.penalised(fitted)
-    referee = _Referee(level - margin, level + TIE)
-    with suppress(_DecidedError):
-        end = (
-            end
-            if end.interrupted
-            else method.estimate(fitted, start, _TRIAL_ITERATIONS, monitor=referee, **options)
+    level, trial = end.penalised(fitted), Monitor(display=False)
+
+    def is_decided(row: Iteration) -> bool:
+        # The square of the gradient is what is left to gain if the objective is quadratic. On a
+        # ridge it is not, and then the latest gains tell more.
+        gained = trial.history[-4].objective - row.objective if row.iteration > 3 else np.inf
+        least = row.objective - 3 * min(row.gradient**2, gained) - min(row.gradient, 1)
+        is_stuck = all(
+            row.objective < mark or least > mark for mark in (level - margin, level + TIE)
         )
+        if row.objective < level - margin:
+            return True
+        return row.iteration > 0 and (
+            is_stuck or (least > level - TIE and has_slid_back(row.theta))
+        )
+
+    with trial.until(is_decided):
+        if not end.interrupted:
+            end = method.estimate(fitted, start, _TRIAL_ITERATIONS, monitor=trial, **options)
     if end.interrupted:
         raise KeyboardInterrupt
-    best = referee.best
+    best = trial.best
     return (start, -np.inf) if best is None else (best.theta, level - best.objective)
-
-
-class _DecidedError(Exception):
-    """The rest of a search would change nothing."""
-
-
-class _Referee(Monitor):
-    """Ends a search that has passed the first of two objectives, or can pass no more of them."""
-
-    def __init__(self, winning: float, tying: float):
-        super().__init__(display=False)
-        self._marks = winning, tying
-
-    def record(self, theta: Array, objective: float, gradient: float = np.nan) -> None:
-        super().record(theta, objective, gradient)
-        # The square of the gradient is what is left to gain if the objective is quadratic.
-        # On a ridge it is not, and then the latest gains tell more.
-        gained = self.history[-4].objective - objective if len(self.history) > 4 else np.inf
-        least = objective - 3 * min(gradient**2, gained) - 1
-        is_stuck = all(objective < mark or least > mark for mark in self._marks)
-        if objective < self._marks[0] or (is_stuck and len(self.history) > 1):
-            raise _DecidedError
 
 
 class _Typical:

@@ -1,6 +1,6 @@
 """Searching on from an end that may be one of many: on a ridge, among jumps, or loose.
 
-A search that creeps along a ridge starts afresh.
+A search that creeps along a ridge, or ends on one, starts afresh.
 
 Jumps, as from a lag time, fence a search in. The exact likelihood has none, so a short run of SAEM
 crosses them.
@@ -24,7 +24,7 @@ from chi_pk.arrays import Array
 from chi_pk.estimation import search
 from chi_pk.estimation.methods import FOCEI, SAEM, Method
 from chi_pk.estimation.restraint import WEAK, Restraint, restrained
-from chi_pk.estimation.result import Estimate, Monitor
+from chi_pk.estimation.result import Estimate, Iteration, Monitor
 from chi_pk.estimation.starts.automatic_start import completed
 from chi_pk.estimation.stochastic.complete_data import CompleteData
 from chi_pk.estimation.stochastic.importance import marginal_likelihood
@@ -34,6 +34,8 @@ from chi_pk.numerics.matrices import root_of
 from chi_pk.numerics.roughness import RESOLUTION
 
 SAME, CLEARLY, FAR = 0.01, 2.0, 10.0  # in -2 log L
+BARELY = 0.25  # in -2 log L. A restraint that costs less has left the variances as they were.
+ALIKE = 0.05  # in θ, or as a share of it
 TRIAL_ITERATIONS = 25
 N_DRAWS = 512
 LEAST_SD = 0.3  # the least SD on a log or logit scale from which SAEM starts
@@ -58,6 +60,7 @@ class Recovery:
         self._likelihood, self._method, self._options = likelihood, method, options
         self._limit, self._monitor = max_iterations, monitor
         self._restrained: Estimate | None = None
+        self._has_restarted = False
 
     @np.errstate(all="ignore")
     def after(self, first: Estimate, start: Array) -> Estimate:
@@ -65,13 +68,12 @@ class Recovery:
         result = first
         try:
             before = self._search(self._likelihood, start, 0, Monitor(display=False))
-            if self._value(first) > self._value(before) - RESOLUTION:
-                result = (
-                    self._settled(before) if first.rough or not first.converged else first
-                )  # a restart
+            if self._value(first) > self._value(before) - RESOLUTION:  # It began at an end.
+                result = self._settled(before) if first.rough or not first.converged else first
             else:
                 result = self._from_end(first, start)
                 result = self._settled(result) if result.rough and result.converged else result
+            result.message += RESTARTED * self._has_restarted
             self._judge(result)
         except KeyboardInterrupt:
             result.converged, result.message, result.interrupted = False, "Interrupted.", True
@@ -82,27 +84,25 @@ class Recovery:
     def _from_end(self, first: Estimate, start: Array) -> Estimate:
         if first.loose and not first.converged:
             trial = self._best_trial(first.theta, self._fresh_starts(start))
-            result = self._across_jumps(self._released(trial, None))
-            result.message += RESTARTED
-            return result
+            self._has_restarted = True
+            return self._across_jumps(self._released(trial, None))
         result = self._afresh(first, start) if first.slow else first
-        return self._across_jumps(self._released(result.theta, result) if result.loose else result)
+        result = self._across_jumps(
+            self._released(result.theta, result) if result.loose else result
+        )
+        return self._afresh(result, start) if result.slow and not first.slow else result
 
     def _settled(self, end: Estimate) -> Estimate:
         """Among jumps each search ends elsewhere, so go on until a restart gains nothing."""
-        note = RESTARTED * end.message.endswith(RESTARTED)
         while True:
             again = self._search(
                 self._likelihood, end.theta, self._left(), self._monitor, thorough=True
             )
-            again.message += note
             if not self._value(again) < self._value(end) - RESOLUTION:
-                return (
-                    end
-                    if end.converged
-                    else replace(
-                        again, theta=end.theta, z=end.z, psi=end.psi, by_subject=end.by_subject
-                    )
+                if end.converged:
+                    return end
+                return replace(
+                    again, theta=end.theta, z=end.z, psi=end.psi, by_subject=end.by_subject
                 )
             if not (end := again).converged:
                 return end
@@ -144,7 +144,7 @@ class Recovery:
             with suppress(ValueError):
                 other = self._search(self._likelihood, theta, self._left(), self._monitor, True)
                 if other.converged and other.objective < end.objective - FAR * end.converged:
-                    other.message += RESTARTED
+                    self._has_restarted = True
                     return other
         return end
 
@@ -160,19 +160,28 @@ class Recovery:
 
     def _released(self, theta: Array, first: Estimate | None) -> Estimate:
         """The optimum that is reached by way of the restrained one, unless ``first`` is as low."""
+
+        def is_back(row: Iteration) -> bool:
+            if first is None or not abs(row.objective - first.objective) < SAME:
+                return False
+            return np.allclose(row.theta, first.theta, ALIKE, ALIKE)
+
+        free, monitor = None, self._monitor
         try:
-            model = restrained(self._likelihood, WEAK)
-            held = self._search(model, theta, self._left(), self._monitor)
-            free = self._search(
-                self._likelihood, held.theta, self._left(), self._monitor, first is not None
-            )
+            held = self._search(restrained(self._likelihood, WEAK), theta, self._left(), monitor)
+            with monitor.until(is_back):
+                free = self._search(
+                    self._likelihood, held.theta, self._left(), monitor, bool(first)
+                )
         except ValueError:
             if first is None:
                 raise
             return first
-        if first is not None and not (free.converged and free.objective < first.objective - SAME):
+        if first and not (free and free.converged and free.objective < first.objective - SAME):
             free = first
-        self._restrained = held
+        assert free is not None
+        if held.objective > free.objective + BARELY:
+            self._restrained = held
         return free
 
     def _judge(self, result: Estimate) -> None:

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class Estimate:
     interrupted: bool = False  # by Ctrl-C
     loose: bool = False  # The variances are, so `recovery` should take over, or has found so.
     rough: bool = False  # The objective has jumps, so `recovery` should look further.
-    slow: bool = False  # The search crept, as along a ridge, so `recovery` should start afresh.
+    slow: bool = False  # The search crept, or ended on a ridge, so `recovery` should start afresh.
     restraint: float = (
         0.0  # only in old files: the scale of a `Restraint` that it is the optimum of
     )
@@ -58,6 +59,10 @@ class Estimate:
     def penalised(self, likelihood: Likelihood) -> float:
         """What was minimised: the objective, less twice any log-prior."""
         return self.objective - 2 * float(likelihood.log_prior(self.theta[None])[0][0])
+
+
+class _DecidedError(Exception):
+    """The rest of a search would change nothing."""
 
 
 class Monitor:
@@ -78,6 +83,7 @@ class Monitor:
         self.best: Iteration | None = None
         self._names, self._offset = list(names)[:SHOWN_PARAMETERS], offset
         self._shown = shown
+        self._is_decided: Callable[[Iteration], bool] | None = None
         self._n_shown, self._is_complete = 0, bool(display)
         self._shown_from = -np.inf if display else np.inf
         if display is None and is_watched():
@@ -91,6 +97,18 @@ class Monitor:
             self.best = row
         if time.monotonic() >= self._shown_from:
             self._show()
+        if self._is_decided and self._is_decided(row):
+            raise _DecidedError
+
+    @contextmanager
+    def until(self, is_decided: Callable[[Iteration], bool]) -> Iterator[None]:
+        """Leave the block at the first iteration after which the rest would change nothing."""
+        self._is_decided = is_decided
+        try:
+            with suppress(_DecidedError):
+                yield
+        finally:
+            self._is_decided = None
 
     def _show(self) -> None:
         headings = ["Iteration", "Objective", "Gradient", *self._names]

@@ -13,7 +13,7 @@ from chi_pk.estimation.linearising.objective import Evaluation, Objective
 from chi_pk.estimation.restraint import WEAK, Restraint
 from chi_pk.estimation.result import Estimate, Monitor
 from chi_pk.numerics.crests import ways_off
-from chi_pk.numerics.matrices import times
+from chi_pk.numerics.matrices import squares, times
 from chi_pk.numerics.outcome import End, Outcome
 from chi_pk.numerics.quadratic import Point, Quadratic
 from chi_pk.numerics.roughness import across_ties, lower_among, places_along
@@ -26,6 +26,7 @@ FLAT = 1e-4  # A parameter is at 0 if it costs less than this to put it there.
 GAIN = 1e-3  # in -2 log L, for which the end of a further search is preferred
 ACROSS = 0.4  # reaches, over which a pooled parameter may pass a kink into another valley
 HOPELESS = 3.0  # in -2 log L: a rough value that is this much higher is not looked into
+RIDGE = 10.0  # a standard error, in reaches
 LOOSE = 0.5  # what a weak prior must change, in -2 log L, for the variances to count as loose
 
 
@@ -107,6 +108,14 @@ class Search:
         )
         hessian = self.expected_hessian(point) + np.diag(precisions.max() * (slope != 0))
         return Quadratic(self, point._replace(gradient=slope), hessian).remaining > least
+
+    def is_on_ridge(self, point: Point) -> bool:
+        """Whether the data leave some typical value of the dynamics free to be quite another."""
+        roles, n = self.likelihood.flat.roles, len(self.likelihood.submodels.wrt)
+        is_typical = [role.kind in ("mean", "pooled") and role.dims[0] < n for role in roles]
+        model = Quadratic(self, point, self.expected_hessian(point))
+        axes = model.whitened(np.diag(1 / self.reach(point.x))[is_typical], np.inf)
+        return bool((2 * squares(axes) > RIDGE**2).any())
 
     def down_cliffs(self, point: Point) -> Iterator[Point]:
         """Lower points where a subject's second mode has become its highest, or crossed a kink."""
@@ -224,6 +233,7 @@ def estimate(
     if is_watched:
         is_long = len(monitor.history) > LONG * (PATIENCE + len(start))
         result.slow = is_long and (converged or max_iterations is None)
+        result.slow |= search.is_on_ridge(point) if converged else outcome.end is End.STUCK
         # Singular matrices of each rank have minima of their own.
         roles = zip(likelihood.names, likelihood.flat.roles, strict=True)
         is_singular = any(r.kind == "correlation" and n in result.on_boundary for n, r in roles)

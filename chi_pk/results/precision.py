@@ -180,7 +180,7 @@ class Precision:
         for name, index in Progress(chosen.items(), "Profiling", leave=False):
             thetas = np.tile(self._theta, (3, 1))
             thetas[1:, index] = profiles.interval(index, se[index], z)
-            is_own = name == quantities.names[index]
+            is_own = not quantities.place(name)[1]
             rows[name] = (thetas if is_own else quantities.of(thetas))[:, index]
         if unsettled := [name for name, index in chosen.items() if index in profiles.unsettled]:
             message = f"In the profiles of {unsettled} a refit did not converge, or beat the fit."
@@ -188,18 +188,9 @@ class Precision:
         return pd.DataFrame.from_dict(rows, "index", columns=["estimate", "lower", "upper"])
 
     def _profiled(self, names: Iterable[str] | None) -> dict[str, int]:
-        quantities = self._quantities
-        places = {
-            name: i for own in (quantities.names, quantities.labels) for i, name in enumerate(own)
-        }
-        chosen = {}
+        quantities, chosen = self._quantities, {}
         for name in [quantities.labels[i] for i in quantities.order] if names is None else names:
-            if name not in places:
-                raise ValueError(
-                    f"{name!r} is none of the free parameters, {quantities.labels}."
-                    + suggestion(name, places)
-                )
-            index = places[name]
+            index = quantities.place(name)[0]
             is_covariance = quantities.roles[index].kind == "correlation"
             chosen[quantities.names[index] if is_covariance else name] = index
         return chosen
