@@ -24,6 +24,7 @@ THREADS = ("CHI_PK_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 PEERS = {
     "rscript": ("BENCHMARK_RSCRIPT", "micromamba run -n r Rscript"),
     "stan-python": ("BENCHMARK_STAN_PYTHON", "micromamba run -n stan python"),
+    "nutpie-python": ("BENCHMARK_NUTPIE_PYTHON", "~/.venvs/nutpie/bin/python"),
     "chi-python": ("BENCHMARK_CHI_PYTHON", "~/.venvs/chi/bin/python"),
 }
 OK = "ok"
@@ -94,21 +95,24 @@ class Saved:
         return self._results[name]
 
 
-def parser(doc: str | None, names: Iterable[str] = (), peer: str = "") -> argparse.ArgumentParser:
-    """Options for choosing among the names, and for reaching a peer and saving its results."""
+def parser(
+    doc: str | None, names: Iterable[str] = (), peer: str = "", *others: str
+) -> argparse.ArgumentParser:
+    """Options for choosing among the names, and for reaching peers and saving their results."""
     result = argparse.ArgumentParser(
         description=doc, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     if names := list(names):
         result.add_argument("--only", nargs="+", choices=names, default=names)
-    if peer:
-        variable, default = PEERS[peer]
+    for own in filter(None, (peer, *others)):
+        variable, default = PEERS[own]
         result.add_argument(
-            f"--{peer}",
+            f"--{own}",
             default=os.environ.get(variable, default),
             metavar="COMMAND",
             help=f"default: ${variable}, or else {default}",
         )
+    if peer:
         result.add_argument(
             "--saved",
             type=Path,

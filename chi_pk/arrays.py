@@ -1,5 +1,6 @@
 """Type aliases, and index arithmetic for arrays that hold subjects end to end."""
 
+import ctypes
 import math
 import numbers
 from collections.abc import Sequence
@@ -41,6 +42,14 @@ def selector(positions: Sequence[int]) -> slice | Indices:
     if list(positions) == list(range(first, first + len(positions))):
         return slice(first, first + len(positions))
     return np.array(positions, dtype=np.int64)
+
+
+def address_of(array: Any) -> int:
+    """That of a contiguous array's first value, in a third of the time of ``array.ctypes.data``."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # It is read-only or empty.
+        return array.ctypes.data
 
 
 def row_sums(table: Array) -> Array:

@@ -116,7 +116,8 @@ class BatchDensity(pints.LogPDF):
             warnings.warn(f"{message} The score is -inf.", RuntimeWarning, stacklevel=3)
 
     def checked_point(self, parameters: ArrayLike) -> Array:
-        return self._points(np.asarray(parameters, dtype=float).reshape(1, -1))
+        point = np.asarray(parameters, dtype=float).reshape(1, -1)
+        return point if point.size == self.n_parameters() else self._points(point)
 
     def _points(self, parameters: ArrayLike) -> Array:
         points = np.asarray(parameters, dtype=float)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chi_pk.arrays import Array, Indices, Mask, starts_of
+from chi_pk.arrays import Array, Indices, Mask, address_of, starts_of
 from chi_pk.data.protocol import BOLUS_DURATION
 from chi_pk.data.schedule import DOSE_FIELDS, MODELLED_DURATION, TIME_AFTER_DOSE, Schedule
 from chi_pk.data.turning import turned_states
@@ -211,8 +211,8 @@ class KernelSimulator:
         n_rows, n_wrt = n_batch * n_subjects, len(route.wrt)
         n_results = (1 + n_wrt) * n_batch * self._n_kept * n_samples
         memory = np.empty(n_results + 2 * n_rows)
-        address = memory.ctypes.data
-        head = (parameters.ctypes.data, chosen, offsets_address)
+        address = address_of(memory)
+        head = (address_of(parameters), chosen, offsets_address)
         tail = (
             route.wrt_address,
             seeds_address,

@@ -23,6 +23,8 @@ from chi_pk.model.distributions.own import OwnDistribution
 from chi_pk.numerics.differences import step_for
 from chi_pk.numerics.runs import Runs
 
+_IMPOSSIBLE = np.array(-np.inf)
+
 
 class Scored(NamedTuple):
     """The subjects' log-likelihoods at a batch of ψ."""
@@ -351,7 +353,7 @@ class SubjectLikelihoods:
 
     def _values(self, psi: Array, wrt: tuple[int, ...]) -> Array:
         terms = self._each(self.simulate(psi, wrt).values, psi, lambda channel: channel.terms)
-        return np.fmax(self.totals(terms), -np.inf)
+        return np.fmax(self.runs.totals(terms), _IMPOSSIBLE)
 
     def _differentiate(self, f: Array, psi: Array, room: int) -> tuple[Array, Array]:
         """The terms, some empty rows, and the derivatives by the errors; and those by ``f``."""
@@ -369,7 +371,7 @@ class SubjectLikelihoods:
                 if column is not None:
                     parts[first + column - n_mechanistic][:, own] = slope
             if is_whole:
-                is_full = np.shape(slopes[0]) == f.shape
+                is_full = getattr(slopes[0], "shape", ()) == f.shape
                 return parts, slopes[0] if is_full else np.broadcast_to(slopes[0], f.shape)
             for j, slope in enumerate(slopes[:n]):
                 d_f[:, own + j] = slope
@@ -378,7 +380,9 @@ class SubjectLikelihoods:
     def _each(self, f: Array, psi: Array, method: Callable[[Channel], Callable]) -> Array:
         if self._is_whole:
             terms = method(self.channels[0])(*self.arguments(f, psi, self.channels[0]))
-            return terms if np.shape(terms) == f.shape else np.broadcast_to(terms, f.shape)
+            return (
+                terms if getattr(terms, "shape", ()) == f.shape else np.broadcast_to(terms, f.shape)
+            )
         result = np.zeros(f.shape)
         for channel in self.channels:
             result[:, channel.columns] = method(channel)(*self.arguments(f, psi, channel))

@@ -31,13 +31,22 @@ def _special(name: str) -> Callable[..., Array]:
 def _guarded_product(a: Array, b: Array) -> Array:
     """0 times anything is 0."""
     product = a * b
+    if isinstance(a, float) and 0 < abs(a) < math.inf:
+        return product
     if math.isnan(product if isinstance(product, float) else np.vdot(product, product)):
         return np.where((a == 0) | (b == 0), 0.0, product)
     return product
 
 
+def _minimum(a: Any, b: Any) -> Any:
+    if isinstance(a, float) and isinstance(b, float):
+        return a if a < b or math.isnan(a) else b
+    return np.minimum(a, b)
+
+
 _differentiating = threading.Lock()  # It adds nodes to a graph that threads share.
-_COMPARISONS = {"less": np.less, "less_equal": np.less_equal, "equal": np.equal}
+_TRUTHS = np.float64(0), np.float64(1)
+_COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq}
 _OPERATIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "log10", "abs", "floor")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "asin", "acos", "atan")},
@@ -45,7 +54,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(operator, name) for name in ("neg", "add", "sub", "mul")},
     "div": np.divide,
     "pow": np.power,
-    "min": np.minimum,
+    "min": _minimum,
     "max": np.maximum,
     "guarded_mul": _guarded_product,
     "expit": lambda a: 1 / (1 + np.exp(-a)),
@@ -156,7 +165,9 @@ class _Program:
             else:
                 operands = map(number, graph.operands[node])
                 is_symmetric = kind in ("add", "mul")
-                place[node] = step(_OPERATIONS[kind], *(sorted if is_symmetric else list)(operands))
+                is_scaled = kind == "div" and graph.kinds[rest[0]] == "number"
+                operation = operator.truediv if is_scaled else _OPERATIONS[kind]
+                place[node] = step(operation, *(sorted if is_symmetric else list)(operands))
         self._results = [number(root) for root in roots]
         self._steps = list(steps)
 
@@ -173,7 +184,7 @@ class _Program:
 
 
 def _as_float(flags: Any) -> Any:
-    return flags.astype(float) if flags.ndim else np.float64(flags)
+    return _TRUTHS[int(flags)] if isinstance(flags, bool | np.bool_) else flags.astype(float)
 
 
 def chained(upstream: Slopes, slopes: Slopes) -> Any:

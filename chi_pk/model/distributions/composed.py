@@ -101,7 +101,8 @@ class Composed(Distribution):
         if self._requires is None:
             return values
         (valid,) = self._requires(*arguments, arguments[0])
-        return values if np.count_nonzero(valid) == valid.size else where_valid(valid, values)
+        is_all = valid if isinstance(valid, float) else np.count_nonzero(valid) == valid.size
+        return values if is_all else where_valid(valid, values)
 
 
 def _chain(upstream: Slopes, slopes: Sequence[Slopes]) -> list[Any]:

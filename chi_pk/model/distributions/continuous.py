@@ -14,6 +14,9 @@ from chi_pk.model.distributions.base import (
 )
 from chi_pk.numerics.differences import differences
 
+# NumPy takes these sooner than Python's numbers.
+_ONE, _MINUS_HALF = np.array(1.0), np.array(-0.5)
+
 
 class Normal(Distribution):
     """y, or ln y, is a location plus a scale times standard noise.
@@ -32,7 +35,7 @@ class Normal(Distribution):
         (centre, scale, *shape), (terms, z) = arguments, self._evaluate(y, *arguments)
         minus_score = self.minus_standard_score(z, *shape)
         by_scale = minus_score * z
-        by_scale -= 1.0
+        by_scale -= _ONE
         by_scale /= scale
         by_centre = minus_score / (scale * centre if self.logarithmic else scale)
         return [terms, by_centre, by_scale, *self.shape_slopes(z, *shape)]
@@ -70,7 +73,7 @@ class Normal(Distribution):
         centre, scale, *shape = arguments
         z = self._limit(y, centre, scale)
         tail = self.standard_log_cdf(side * z, *shape)
-        ratio = np.exp(self.standard_log_density(z, *shape) - tail)
+        ratio = np.exp(self.standard_log_density(z, tail, *shape))
         by_location = -side * ratio / scale
         slopes = [by_location / centre if self.logarithmic else by_location, by_location * z]
         if shape:
@@ -80,12 +83,11 @@ class Normal(Distribution):
 
     def _evaluate(self, y: Array, centre: Array, scale: Array, *shape: Array) -> tuple[Any, Any]:
         if self.logarithmic:
-            # The factor y makes this a density of y, so AIC compares across error models.
-            z, width = (np.log(y) - np.log(centre)) / scale, scale * y
-        else:
-            z, width = (y - centre) / scale, scale
-        terms = self.standard_log_density(z, *shape)
-        terms -= np.log(width)
+            y, centre = np.log(y), np.log(centre)
+        z = (y - centre) / scale
+        terms = self.standard_log_density(z, np.log(scale), *shape)
+        if self.logarithmic:  # This makes it a density of y, so AIC compares across error models.
+            terms -= y
         return terms, z
 
     def _limit(self, y: Array, centre: Array, scale: Array) -> Array:
@@ -99,10 +101,11 @@ class Normal(Distribution):
         tied = (y == centre) & ((scale == 0) | (centre == -np.inf))
         return where_valid(scale >= 0, np.where(tied, -np.inf, (y - centre) / scale))
 
-    def standard_log_density(self, z: Array, *shape: Array) -> Array:
+    def standard_log_density(self, z: Array, less: Array, *shape: Array) -> Array:
+        """With ``less`` taken off, which joins the constant."""
         terms = z * z
-        terms *= -0.5
-        terms -= LOG_SQRT_2PI
+        terms *= _MINUS_HALF
+        terms -= less + LOG_SQRT_2PI
         return terms
 
     def minus_standard_score(self, z: Array, *shape: Array) -> Array:
@@ -150,11 +153,13 @@ class StudentT(Normal):
         (by_df,) = self.shape_slopes((y - location) / scale, df)
         return [((df + 1) * common, (1, 0, 0)), (2 * df * common, (0, 1, 0)), (1, (0, 0, by_df))]
 
-    def standard_log_density(self, z: Array, *shape: Array) -> Array:
+    def standard_log_density(self, z: Array, less: Array, *shape: Array) -> Array:
         from scipy.special import betaln
 
         (df,) = shape
-        return -0.5 * (df + 1) * np.log1p(z * z / df) - (betaln(df / 2, 0.5) + 0.5 * np.log(df))
+        return -0.5 * (df + 1) * np.log1p(z * z / df) - (
+            betaln(df / 2, 0.5) + 0.5 * np.log(df) + less
+        )
 
     def minus_standard_score(self, z: Array, *shape: Array) -> Array:
         return (shape[0] + 1) * z / (shape[0] + z * z)

@@ -65,7 +65,7 @@ class BatchPrior:
                 values += prior.evaluate_rows(points[:, columns])[0]
             else:
                 values += [np.asarray(prior(point)).item() for point in points[:, columns]]
-        return np.fmax(values, -np.inf)
+        return np.fmax(values, -np.inf) if self._families or self._others else values
 
     @np.errstate(all="ignore")
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
