@@ -98,3 +98,14 @@ def test_a_threshold_that_the_peak_barely_passes_is_found():
     expected = integrate.quad(lambda t: max(curve(t) - level, 0), 1, 2, epsabs=1e-12)[0]
     found = model.simulate_batch([[1.5, 0.2, 0, level]], table(dose(0, 1), *samples(500)))
     assert_allclose(found.item(), expected, rtol=1e-3)
+
+
+def test_a_steep_driven_effect_keeps_six_digits_over_many_rows():
+    effect = "dot(y) = kout * (1 - 0.95 * x^hill / (2^hill + x^hill) - y)\ninit(y) = 1"
+    events = table(dose(0, 20, II=24, ADDL=2), *samples(*np.linspace(3, 150, 14)))
+    rows = np.random.default_rng(0).lognormal([0, -1.6, -2.3, 0.7], [1, 1, 1, 0.7], (500, 4))
+    model = build("dot(gut) = -ka * gut\ndot(x) = ka * gut - ke * x\n" + effect, ["y"])
+    tight = model.copy()
+    tight.set_solver("stiff")
+    tight.set_tolerance(rel_tol=1e-11)
+    assert_allclose(model.simulate_batch(rows, events), tight.simulate_batch(rows, events), 1e-6)

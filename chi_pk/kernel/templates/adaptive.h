@@ -17,6 +17,7 @@
 
 #define LOOKS_WITHIN (N_SWITCHES || ARGUMENTS_READ_STATES) /* each step */
 #define MAX_STEPS 2e5                                      /* from one sample or dose to the next */
+#define MOST_GROWTH (N_MODES ? 2. : 8.)                    /* of the step, from one to the next */
 #define MAX_STALLS 1000 /* tries in a row that bring the clock no further */
 #define LEAST_RELIEF 1e-120
 #define MOST_RELIEF 1e-6
@@ -135,7 +136,7 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
     for (int i = 0; N_SWITCHES && i < N; i++) error += 0 * b->trial[i];
     error = lesser(error, splat(1e12));
     mask passed = go & (error <= 1), crossed = NO_LANES;
-    vec next = h * lesser(0.9 * inverse_root(error, 2 * ERROR_ORDER), splat(8.));
+    vec next = h * lesser(0.9 * inverse_root(error, 2 * ERROR_ORDER), splat(MOST_GROWTH));
     next = choose(passed & lands, greater(next, b->h), next);
     update_relief(b, go, passed, target - start > 1e4 * h);
     if (EXPLICIT && b->job->may_hand_over && round >= 32 && round % 16 == 0) {

@@ -18,7 +18,9 @@ static vec longest_driven_step(struct block *b, vec time) {
   }
   vec fastest = splat(0.);
   EACH_MODE(i) fastest = greater(magnitude(MODE_RATE(b, i)), fastest);
-  return choose(b->has_modes, 0.5 * (time + 1 / fastest), splat(INFINITE));
+  /* A power of a state that starts from 0 is not smooth, which can fool a long first step. */
+  const vec longest = lesser(0.5 * (time + 1 / fastest), 2 * time + 0.03 / fastest);
+  return choose(b->has_modes, longest, splat(INFINITE));
 }
 
 static void begin_driving(struct block *b, mask who) {
@@ -49,6 +51,10 @@ INLINE mask drive(struct block *b, vec after, vec *x) {
   return sound;
 }
 
-INLINE void clear_driven_errors(const struct block *b, vec *error) {
+/* The drivers have no error. Without theirs to keep the steps short, that of the others is
+ * underestimated. */
+INLINE void weigh_driven_errors(const struct block *b, vec *error) {
+  const vec caution = choose(b->is_driven, splat(4.), splat(1.));
+  for (i64 j = 0; j < SIZE(b); j++) error[j] *= caution;
   EACH_LAYER(&b->m, d) EACH_MODE(i) clear_lanes(b->is_driven, &error[d * N + LINEAR_STATE[i]], 1);
 }

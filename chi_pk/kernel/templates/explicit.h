@@ -71,7 +71,7 @@ static vec attempt_step(struct block *b, mask who, vec h) {
 #endif
   take_stages(b, h, b->x, b->k, b->between, b->trial, b->scratch);
 #if N_MODES
-  clear_driven_errors(b, b->scratch);
+  weigh_driven_errors(b, b->scratch);
 #endif
   set_weights(b, who, b->trial);
   const vec error = squared_norm(b, b->scratch);
