@@ -37,15 +37,18 @@ def highest_modes(cohort: Cohort, z: Array) -> Ranked:
     n, k = z.shape
     groups = cohort.dims.groups
     rows, others = np.arange(n), np.concatenate([np.zeros((1, k)), groups, -groups])
-    found = _ranked(cohort, z, np.tile(rows, len(others)), OTHER_STARTS * others.repeat(n, 0))
-    if found is None and not cohort.dims.has_kinks:
-        return Ranked(z, z)
-    best, rival = found or (z.copy(), z.copy())
+    parts = [(np.tile(rows, len(others)), OTHER_STARTS * others.repeat(n, 0))]
+    best, rival = z.copy(), z.copy()
+    if not cohort.dims.has_kinks:
+        if (found := _ranked(cohort, z, *parts.pop())) is None:
+            return Ranked(z, z)
+        best, rival = found
     for _ in range(MOST_SCANS):
         part, own = cohort.select(rows), best[rows]
-        parts = [pair for axis in range(k) for pair in _starts_along(part, own, axis)]
+        parts += [pair for axis in range(k) for pair in _starts_along(part, own, axis)]
         parts.append((np.arange(len(rows)), rival[rows]))
         owners, starts = map(np.concatenate, zip(*parts, strict=True))
+        parts.clear()
         best[rows], rival[rows] = _ranked(part, own, owners, starts) or (own, own)
         if not len(rows := rows[(best[rows] != own).any(1)]):
             break
