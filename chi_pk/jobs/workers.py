@@ -220,9 +220,6 @@ class ClusterWorkers:
 
 
 def _attempt(work: Work, argument: Any) -> "bytes | Failure":
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise every
-    # evaluation faults its arrays' pages in anew, which is slow, and slower in several processes.
-    np.empty(30_000_000, np.uint8)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The study judges its results as a whole.
         try:
