@@ -15,7 +15,6 @@ from contextlib import AbstractContextManager, suppress
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 import chi_pk

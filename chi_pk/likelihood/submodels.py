@@ -30,6 +30,7 @@ class Submodels:
     def __init__(self, model: Model):
         parting = Parting(model)
         self.model, self.dynamics = model, parting.dynamics
+        self._stated = self.dynamics  # with the user's own tolerances
         self.outputs = [each.name for each in model.observations]
         self.measurements, self.drawn = parting.scored, parting.drawn
         errors = [own for each in model.observations for own in each.error_parameters]
@@ -62,7 +63,7 @@ class Submodels:
     def with_tolerance(self, rel_tol: float) -> Self:
         """Solved to this tolerance, unless the user has set one."""
         changed = copy.copy(self)
-        changed.dynamics = self.dynamics.with_tolerance(rel_tol)
+        changed.dynamics = self._stated.with_tolerance(rel_tol)
         return changed
 
     def with_regimen_of(self, dynamics: Dynamics) -> Self:
@@ -73,6 +74,7 @@ class Submodels:
             changed.dynamics = self.dynamics.changed(dosing=dynamics.dosing)
         else:
             changed.dynamics = Parting(changed.model).dynamics
+        vars(changed).update(_stated=changed.dynamics)
         return changed
 
     def fixed_by_name(self) -> dict[str, float]:

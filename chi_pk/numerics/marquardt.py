@@ -33,14 +33,20 @@ def descend(
     logarithmic: Mask,
     tolerance: float,
     max_iterations: int,
+    rows: Indices | None = None,
+    heat: int = 0,
 ) -> Minima:
     """Minimise from each row of ``x``, ``(n, d)``, until less than ``tolerance`` is to be gained.
 
     ``values(x (B, r, d), rows)`` is ``(B, r)``, and ``derivatives(x (r, d), rows)`` gives the
     gradients and symmetric curvatures. Steps are limited in the ``logarithmic`` coordinates.
+
+    Only ``rows`` are searched. If they are starts of one problem, they may race: after each
+    ``heat`` of iterations only the better half goes on.
     """
     x, (n, d) = x.copy(), x.shape
-    value = values(x[None], np.arange(n))[0]
+    rows, value = np.arange(n) if rows is None else rows, np.full(n, np.inf)
+    value[rows] = values(x[None, rows], rows)[0]
     gain, curvature = np.full(n, np.inf), np.zeros((n, d, d))
     limits = np.broadcast_to(np.where(logarithmic, _LONGEST_LOG_STEP, np.inf), x.shape)
     rows = np.flatnonzero(np.isfinite(value))
@@ -59,6 +65,8 @@ def descend(
         along = slope / (np.abs(roots) + _DAMPINGS[:, None, None])
         gain[rows] = 0.5 * (slope * along[0]).sum(1)
         going = gain[rows] > tolerance
+        if heat:
+            going &= value[rows] <= np.sort(value)[max(n >> iteration // heat, min(n, 3)) - 1]
         if iteration == max_iterations or not going.any():
             break
         steps = (np.einsum("rij,brj->bri", axes, along) / scale)[:, going]

@@ -125,3 +125,11 @@ class TestColumns:
             problem.fit("naive_pooled", use_prior=True, max_iterations=0)
         with pytest.warns(UserWarning, match="The data have wt"):
             problem.get_log_posterior()
+
+
+def test_a_later_tolerance_replaces_an_earlier_one():
+    problem = problem_of("dot(x) = -k * x^2\ny = x", theophylline())
+    subjects, psi = problem.likelihood().subjects, np.full((1, 12, 2), 0.1)
+    once, twice = subjects.with_tolerance(1e-3), subjects.with_tolerance(1e-8).with_tolerance(1e-3)
+    assert (once.simulate(psi).values == twice.simulate(psi).values).all()
+    assert (once.simulate(psi).values != subjects.simulate(psi).values).any()

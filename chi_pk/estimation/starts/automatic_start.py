@@ -11,11 +11,13 @@ from chi_pk.estimation.starts.magnitudes import RELATIVE, magnitudes
 from chi_pk.estimation.starts.pooled_least_squares import PooledLeastSquares, predictions
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.quantities import CENTRES, SPREADS
+from chi_pk.likelihood.subjects import SubjectLikelihoods
 from chi_pk.model.links import Link
 
 _MOST_SEARCHED = 12  # If more parameters than this have defaults, those are taken as they are.
 _SAMPLES, _SUBJECTS = 400, (24, 100)  # what a search looks at: samples, and the range of subjects
 _TRIAL_ITERATIONS, _CLEARLY = 8, 10.0  # the second is in -2 log L
+_REL_TOL = 1e-4  # of the solver
 _FAR = 7.0  # in the logarithm
 
 
@@ -48,6 +50,9 @@ def most_promising(likelihood: Likelihood, starts: list[Array]) -> Array:
     """The first start, unless a short fit with the random effects clearly prefers another."""
     if not (likelihood.random_dims and likelihood.gaussian):
         return starts[0]
+    if not likelihood.is_heterogeneous:
+        likelihood = likelihood.under(subjects=likelihood.subjects.with_tolerance(_REL_TOL))
+        likelihood = likelihood.select(_some(likelihood.subjects))
     objectives = np.full(len(starts), np.inf)
     for position, start in enumerate(starts):
         with suppress(ValueError):  # The method of the fit itself will say what is wrong.
@@ -56,6 +61,13 @@ def most_promising(likelihood: Likelihood, starts: list[Array]) -> Array:
                 raise KeyboardInterrupt
             objectives[position] = trial.objective + _CLEARLY * (position > 0)
     return starts[objectives.argmin()]
+
+
+def _some(subjects: SubjectLikelihoods) -> Indices:
+    """The positions of as many subjects as a search needs."""
+    sampled = np.flatnonzero(subjects.counts)
+    n = int(np.clip(_SAMPLES / subjects.counts[sampled].mean(), *_SUBJECTS))
+    return np.sort(np.random.default_rng(0).choice(sampled, min(n, len(sampled)), replace=False))
 
 
 def _set_spreads(likelihood: Likelihood, theta: Array, spreads: Indices) -> None:
@@ -92,11 +104,8 @@ class _TypicalValues:
             y[subjects.observed] = subjects.observations.values
             ranks = (subjects.totals(y) / np.maximum(subjects.counts, 1)).argsort().argsort()
             self._psi[:, classes.column] = 1 + ranks * classes.n // len(ranks)
-        sampled = np.flatnonzero(subjects.counts)
-        n = int(np.clip(_SAMPLES / subjects.counts[sampled].mean(), *_SUBJECTS))
-        if n < len(sampled):
-            chosen = np.sort(np.random.default_rng(0).choice(sampled, n, replace=False))
-            subjects, self._psi = subjects.select(chosen), self._psi[chosen]
+        chosen = _some(subjects)
+        subjects, self._psi = subjects.with_tolerance(_REL_TOL).select(chosen), self._psi[chosen]
         self._subjects, self._is_logarithm = subjects, np.zeros(len(quantities.dims), dtype=bool)
         # What covariates add to each subject's typical value, on the link's scale.
         self._shifts = {

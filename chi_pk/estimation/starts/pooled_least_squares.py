@@ -12,13 +12,15 @@ from chi_pk.numerics.marquardt import Minima, descend
 from chi_pk.numerics.transforms import Transform
 from chi_pk.symbolic.expressions import reached
 
-_N_CANDIDATES, _N_POLISHED = 384, 16
+_N_CANDIDATES, _N_SCREENED, _N_POLISHED = 384, 96, 16
+_SCREENING = 5  # One in so many subjects screens the candidates.
 _SPREADS = np.array([1.0, 2.5, 5.0])  # of the candidates' logarithms
 _RIDGE = 8.0**-2  # on the logarithms: it keeps finite what a pooled fit cannot determine
 _TIE, _NEGATIVE = 0.5, 8.0  # in -2 log L: what is as good, and what a negative value must gain
 _MOST_TIED = 3
 _RUNAWAY = 1e15  # times the largest observation
-_STEP = 1e-4
+_STEP = 1e-3
+_HEAT = 8  # iterations, after which the worse half of the searches ends
 
 
 class PooledLeastSquares:
@@ -94,7 +96,7 @@ class PooledLeastSquares:
     def _search(self, candidates: Array, signs: Array) -> tuple[Array, Array]:
         """The values and misfits after fits from the first candidate and the best of the others."""
         self._units, self._linear = signs, np.zeros(signs.shape, dtype=bool)
-        scores, rows = np.full(len(candidates), np.inf), self._solvable(candidates)
+        scores, rows = np.full(len(candidates), np.inf), self._screened(candidates)
         if len(rows):
             scores[rows] = self._values(candidates[None, rows], rows)[0]
         scores[0] = -np.inf if scores[0] < np.inf else np.inf
@@ -105,26 +107,37 @@ class PooledLeastSquares:
         x, value = self._natural(first.x, rows), first.value - self._ridge(first.x, rows)
         # A value that has shrunk until it hardly matters may belong on the other side of 0.
         self._linear = self._signed & (first.curvature.diagonal(0, 1, 2) < 2)
+        self._linear[np.argsort(first.value)[_N_POLISHED // 2 :]] = False
         if self._linear.any():
             self._units = np.where(self._linear, x, self._units)
-            second = self._descend(np.where(self._linear, 1.0, first.x))
+            starts = np.where(self._linear, 1.0, first.x)
+            second = self._descend(starts, np.flatnonzero(self._linear.any(1)))
             crossed, own = self._natural(second.x, rows), second.value - self._ridge(second.x, rows)
             taken = (crossed * x < 0).any(1) & (own < value - _NEGATIVE)
             x[taken], value[taken] = crossed[taken], own[taken]
         return x, value
 
-    def _solvable(self, candidates: Array) -> Indices:
-        """Those that do not run away for the subject seen longest, as that is slow to solve."""
+    def _screened(self, candidates: Array) -> Indices:
+        """The first and the better ones for a few subjects, if they do not run away for any.
+
+        That is slow to solve, so the subject who is seen longest goes first.
+        """
         subjects, rows = self._subjects, np.arange(len(candidates))
         last = subjects.schedule.sample_subjects[[subjects.schedule.sample_times.argmax()]]
-        f = predictions(
-            subjects.select(last), self._psi_of(self._natural(candidates, rows))[:, last]
-        )
+        psi = self._psi_of(self._natural(candidates, rows))
         largest = _RUNAWAY * (np.abs(subjects.observations.values).max() + 1)
-        return rows[(np.abs(f) < largest).all(1)]
+        rows = rows[(np.abs(predictions(subjects.select(last), psi[:, last])) < largest).all(1)]
+        some = np.arange(0, len(subjects.ids), _SCREENING)
+        if len(some) < 3 or len(rows) < _N_SCREENED:
+            return rows
+        few, psi = subjects.select(some), psi[rows][:, some]
+        misfits = _misfit(few, predictions(few, psi), psi)[0] - np.where(rows, 0, np.inf)
+        return rows[np.argsort(misfits)[:_N_SCREENED]]
 
-    def _descend(self, starts: Array) -> Minima:
-        return descend(self._values, self._derivatives, starts, ~self._linear, 0.01, 40)
+    def _descend(self, starts: Array, rows: Indices | None = None) -> Minima:
+        return descend(
+            self._values, self._derivatives, starts, ~self._linear, 0.01, 40, rows, _HEAT
+        )
 
     def _natural(self, x: Array, rows: Indices) -> Array:
         values = self._transform.constrain(x.reshape(-1, x.shape[-1]))[0].reshape(x.shape)
@@ -139,7 +152,7 @@ class PooledLeastSquares:
         return predictions(self._subjects, psi), psi
 
     def _values(self, x: Array, rows: Indices) -> Array:
-        values = self._misfit(*self._predict(x, rows))[0].reshape(x.shape[:2])
+        values = _misfit(self._subjects, *self._predict(x, rows))[0].reshape(x.shape[:2])
         return np.fmin(values + self._ridge(x, rows), np.inf)
 
     def _derivatives(self, x: Array, rows: Indices) -> tuple[Array, Array]:
@@ -148,7 +161,7 @@ class PooledLeastSquares:
         f, psi = self._predict(x + np.eye(d + 1, d, -1)[:, None] * steps, rows)
         f = f.reshape(d + 1, n, -1)
         jacobian = (f[1:] - f[0]).transpose(1, 0, 2) / steps[..., None]
-        _, slope, weight = self._misfit(f[0], psi[:n], derivatives=True)
+        _, slope, weight = _misfit(self._subjects, f[0], psi[:n], derivatives=True)
         ridge = 2 * _RIDGE * ~self._linear[rows]
         gradient = (jacobian @ slope[..., None])[..., 0] + ridge * (x - self._centre)
         curvature = (jacobian * weight[:, None]) @ jacobian.mT + ridge[..., None] * np.eye(d)
@@ -164,29 +177,32 @@ class PooledLeastSquares:
                 )
         return gradient, curvature
 
-    def _misfit(self, f: Array, psi: Array, derivatives: bool = False) -> tuple[Array, ...]:
-        """-2 log L less a constant; and each sample's slope and Gauss-Newton weight in it."""
-        value, (slope, weight) = np.zeros(len(f)), np.zeros((2, *f.shape))
-        for channel in self._subjects.channels:
-            own, y = f[:, channel.columns], channel.y
-            if channel.distribution.continuous:
-                c = 0.25 * np.abs(y).mean() or 1.0
-                residuals = np.arcsinh(own / c) - np.arcsinh(y / c)
-                # Limits, and data without noise, can be met exactly. The floor stops them winning.
-                variance = np.square(residuals).mean(1, keepdims=True)
-                variance += 1e-8 if channel.measured else 1.0
-                value += len(y) * np.log(variance[:, 0])
-                if derivatives:
-                    stretch = 1 / np.hypot(own, c)
-                    slope[:, channel.columns] = 2 * residuals * stretch / variance
-                    weight[:, channel.columns] = 2 * stretch**2 / variance
-                continue
-            arguments = self._subjects.arguments(f, psi, channel)
-            value -= 2 * channel.terms(*arguments).sum(1)
-            if derivatives and not channel.parameters:
-                slope[:, channel.columns] = -2 * channel.derivatives(*arguments)[1]
-                weight[:, channel.columns] = 2 * channel.weights(*arguments)
-        return value, slope, weight
+
+def _misfit(
+    subjects: SubjectLikelihoods, f: Array, psi: Array, derivatives: bool = False
+) -> tuple[Array, ...]:
+    """-2 log L less a constant; and each sample's slope and Gauss-Newton weight in it."""
+    value, (slope, weight) = np.zeros(len(f)), np.zeros((2, *f.shape))
+    for channel in subjects.channels:
+        own, y = f[:, channel.columns], channel.y
+        if channel.distribution.continuous:
+            c = 0.25 * np.abs(y).mean() or 1.0
+            residuals = np.arcsinh(own / c) - np.arcsinh(y / c)
+            # Limits, and data without noise, can be met exactly. The floor stops them winning.
+            variance = np.square(residuals).mean(1, keepdims=True)
+            variance += 1e-8 if channel.measured else 1.0
+            value += len(y) * np.log(variance[:, 0])
+            if derivatives:
+                stretch = 1 / np.hypot(own, c)
+                slope[:, channel.columns] = 2 * residuals * stretch / variance
+                weight[:, channel.columns] = 2 * stretch**2 / variance
+            continue
+        arguments = subjects.arguments(f, psi, channel)
+        value -= 2 * channel.terms(*arguments).sum(1)
+        if derivatives and not channel.parameters:
+            slope[:, channel.columns] = -2 * channel.derivatives(*arguments)[1]
+            weight[:, channel.columns] = 2 * channel.weights(*arguments)
+    return value, slope, weight
 
 
 def predictions(subjects: SubjectLikelihoods, psi: Array) -> Array:

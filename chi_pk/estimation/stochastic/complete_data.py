@@ -14,7 +14,7 @@ from chi_pk.estimation.omega_parameterisation import Placement
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.population.flat import Evaluation
 
-REL_TOL = 1e-4  # of the solver, where its error is lost in that of Monte Carlo
+REL_TOL, FINEST = 1e-4, 1e-9  # of the solver, where its error is lost in that of Monte Carlo
 
 
 class Draws(NamedTuple):
@@ -49,7 +49,7 @@ class CompleteData:
             ]
         )
         submodels = self.subjects.submodels
-        self._wrt = submodels.wrt
+        self._wrt, self._rel_tol = submodels.wrt, REL_TOL
         self.is_compiled = submodels.dynamics.description is not None
         self._varying = tuple(dim for dim in self._wrt if dim in self.flat.hierarchical_dims)
         self.has_many_pooled = self.is_compiled and len(self._wrt) > 2 * len(self._varying) + 2
@@ -60,16 +60,14 @@ class CompleteData:
 
     def refine(self, psi: Array, error: float) -> bool:
         """Solve finely enough for this RMS error in the log-likelihoods; say if that is finer."""
-        exact, before = self.likelihood.subjects, self.subjects
-        values = exact.values(psi, self._wrt[: self.is_compiled]) if before is not exact else 0
-        while self.subjects is not exact:
-            errors = np.nan_to_num(
-                self.subjects.values(psi, self._wrt[: self.is_compiled]) - values
-            )
-            if np.mean(errors**2) < error**2:
+        if not self.is_compiled:
+            return False
+        before, wrt = self.subjects, self._wrt[:1]
+        exact = before.with_tolerance(FINEST).values(psi, wrt)
+        while self._rel_tol > FINEST:
+            if np.mean(np.nan_to_num(self.subjects.values(psi, wrt) - exact) ** 2) < error**2:
                 break
-            self.coarsen(self._rel_tol / 30)
-            self.subjects = self.subjects if self._rel_tol > 1e-8 else exact
+            self.coarsen(max(self._rel_tol / 30, FINEST))
         return self.subjects is not before
 
     def reach(self, x: Array) -> Array:

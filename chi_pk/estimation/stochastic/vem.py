@@ -39,7 +39,7 @@ from chi_pk.numerics.trust_region import MANY
 
 MAX_ITERATIONS = 2000
 TOLERANCE = 1e-4  # what may be left to gain, in -2 times the bound
-INNER_TOLERANCE = 1e-9
+INNER_TOLERANCE, LOOSEST = 1e-9, 1e-3
 SLACK = 100  # times the tolerance, with many parameters
 STALE = 1.0  # Once a Gaussian has moved this far, its E step is whitened anew.
 N_ROUNDS, CALLS_IN_A_ROUND = 8, 24
@@ -203,9 +203,9 @@ def estimate(
 
     def report(accepted: Point, gradient: float) -> None:
         nonlocal point
-        if large:  # E steps need only be precise beside what M steps gain.
+        if accepted is not point:  # E steps need only be precise beside what M steps gain.
             gain = (point.value - accepted.value) / likelihood.n_ids
-            bound.inner_tolerance = min(max(1e-4 * gain, INNER_TOLERANCE), 1e-3)
+            bound.inner_tolerance = min(max(1e-4 * gain, INNER_TOLERANCE), LOOSEST)
         point = accepted
         monitor.record(data.coordinates.to_theta(point.x), point.value, gradient)
 
