@@ -215,8 +215,10 @@ LAPLACE = Method(
 )
 AGQ = Method("agq", _on_a_grid, options=("n_nodes", *_MODES), obstacles=[_other_effects])
 SAEM = Method("saem", module="stochastic.saem")
+IMP = Method("imp", module="stochastic.imp")
 VEM = Method("vem", module="stochastic.vem", obstacles=(_other_effects, _classes))
 
 METHODS = {
-    own.name: own for own in (POOLED, AVERAGED, TWO_STAGE, FO, FOCE, FOCEI, LAPLACE, AGQ, SAEM, VEM)
+    own.name: own
+    for own in (POOLED, AVERAGED, TWO_STAGE, FO, FOCE, FOCEI, LAPLACE, AGQ, SAEM, IMP, VEM)
 }

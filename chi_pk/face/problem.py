@@ -55,7 +55,7 @@ class ProblemModellingController(ProblemDefinition):
         """Estimate the parameters by maximum likelihood. Ctrl-C keeps the best point so far.
 
         :param method: ``"naive_pooled"``, ``"naive_averaged"``, ``"two_stage"``, ``"fo"``,
-            ``"foce"``, ``"focei"``, ``"laplace"``, ``"agq"``, ``"saem"`` or ``"vem"``.
+            ``"foce"``, ``"focei"``, ``"laplace"``, ``"agq"``, ``"saem"``, ``"imp"`` or ``"vem"``.
         :param initial: Typical values by individual-level name, or values by population-level
             name. What is left out is found from the data.
         :param omega: Variances by name, or a covariance DataFrame labelled by name.

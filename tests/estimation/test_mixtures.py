@@ -57,8 +57,9 @@ def test_the_maximum_and_the_classes(method, best):
     assert_allclose(fit.predict()["PRED"][::3], means)
 
 
-def test_saem_crosses_between_classes_whose_modes_lie_far_apart(best):
-    fit = problem_of().fit("saem", seed=1)
+@pytest.mark.parametrize("method", ["saem", "imp"])
+def test_draws_cross_between_classes_whose_modes_lie_far_apart(best, method):
+    fit = problem_of().fit(method, seed=1)
     assert cost(fit.estimates) < best.fun + 0.05
     assert fit.log_likelihood == pytest.approx(-cost(fit.estimates), abs=0.15)
 

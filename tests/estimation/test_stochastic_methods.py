@@ -1,4 +1,4 @@
-"""SAEM and variational EM against closed forms and brute-force quadrature."""
+"""SAEM, importance sampling and variational EM against closed forms and brute-force quadrature."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from chi_pk.estimation.stochastic.complete_data import CompleteData
 from chi_pk.kernel import threads
 from chi_pk.numerics.importance import normal_points
 
-BOTH = pytest.mark.parametrize("method", ["saem", "vem"])
+EACH = pytest.mark.parametrize("method", ["saem", "imp", "vem"])
 LINE, DECAY = "y = a + b * t", "y = a * exp(-b * t)"
 T = np.array([0.0, 1, 2, 4])
 Z = np.linspace(-7, 7, 351)[:, None, None]
@@ -73,7 +73,7 @@ DECAY_NAMES = ["Pooled a", "Log mean b", "Log std. b", "Pooled Sigma"]
 START = {"a": 8, "b": 0.5, "Sigma": 1}
 
 
-@BOTH
+@EACH
 def test_a_linear_mixed_model_gives_its_closed_form(method):
     y, design = lines(), np.column_stack([np.ones(4), T])
     problem = problem_of(LINE, y, {("a", "b"): chi.MultivariateGaussianModel(2)})
@@ -92,7 +92,7 @@ def test_a_linear_mixed_model_gives_its_closed_form(method):
     assert_allclose(fit.individual_parameters[["a", "b"]], modes, atol=0.02)
 
 
-@BOTH
+@EACH
 @pytest.mark.parametrize("a, b, sigma", [(8, 0.5, 1), (50, 0.07, 0.12), (2, 1.8, 3)])
 def test_one_effect_and_a_pooled_parameter_match_quadrature(method, a, b, sigma):
     problem = problem_of(DECAY, decays(), {"b": chi.LogNormalModel()})
@@ -100,7 +100,7 @@ def test_one_effect_and_a_pooled_parameter_match_quadrature(method, a, b, sigma)
     assert_at_maximum(fit, decay_likelihood(decays()), DECAY_NAMES)
 
 
-@BOTH
+@EACH
 def test_censored_values_match_quadrature(method):
     y = decays()
     low = y < 2.5
@@ -113,7 +113,7 @@ def test_censored_values_match_quadrature(method):
     assert_at_maximum(problem.fit(method, START, seed=1), log_likelihood, DECAY_NAMES, loss=0.1)
 
 
-@BOTH
+@EACH
 def test_counts_match_quadrature(method):
     rng = np.random.default_rng(3)
     y = rng.poisson(rng.lognormal(1.5, 0.6, (30, 1)) * np.exp(-0.3 * T))
@@ -126,7 +126,7 @@ def test_counts_match_quadrature(method):
     assert_at_maximum(fit, log_likelihood, ["Log mean a", "Log std. a", "Pooled b"])
 
 
-@BOTH
+@EACH
 def test_occasions_give_the_nested_closed_form(method):
     rng = np.random.default_rng(4)
     y = 5 + rng.normal(0, 2, (20, 1, 1)) + rng.normal(0, 1, (20, 3, 1))
@@ -144,7 +144,7 @@ def test_occasions_give_the_nested_closed_form(method):
     assert_at_maximum(problem.fit(method, {"a": 2, "Sigma": 1}, seed=1), log_likelihood, names)
 
 
-@BOTH
+@EACH
 def test_covariates_bounds_and_priors_give_the_exact_methods_answer(method):
     weight = np.linspace(50, 100, 25)[:, None]
     shifted = chi.CovariatePopulationModel(
@@ -163,7 +163,7 @@ def test_covariates_bounds_and_priors_give_the_exact_methods_answer(method):
     assert_allclose(fit.estimates, exact.estimates, rtol=0.02)
 
 
-@BOTH
+@EACH
 def test_a_variance_of_zero_is_reached_and_named(method):
     y = lines()
     y -= np.polyfit(T, y.T, 1)[0][:, None] * (T - T.mean())
@@ -230,7 +230,7 @@ class Spread(chi.LogNormalModel):
         return np.sum(-(((logs - mean) / sd) ** 2) / 2 - logs - np.log(sd * (2 * np.pi) ** 0.5))
 
 
-@BOTH
+@EACH
 def test_plain_python_mechanistic_and_error_models(method):
     fit = problem_of(PlainDecay(), decays(8), {"b": chi.LogNormalModel()}, Noise()).fit(
         method, START, seed=1
@@ -281,7 +281,7 @@ def test_the_points_are_standard_normal():
     assert_allclose(np.cov(points.reshape(-1, 3).T), np.eye(3), atol=0.04)
 
 
-@BOTH
+@EACH
 def test_stopping_early_is_no_convergence(method, monkeypatch):
     problem = problem_of(DECAY, decays(), {"b": chi.LogNormalModel()})
     with pytest.warns(chi.ConvergenceWarning, match="limit of 2 iterations"):
@@ -298,7 +298,7 @@ def test_stopping_early_is_no_convergence(method, monkeypatch):
         assert problem.fit(method, START, seed=1).typical_values["a"] > 9
 
 
-@BOTH
+@EACH
 def test_a_seed_gives_the_same_fit_on_any_threads(method, monkeypatch):
     problem, fits = problem_of(DECAY, decays(200), {"b": chi.LogNormalModel()}), []
     for n in (1, 3):
@@ -308,7 +308,7 @@ def test_a_seed_gives_the_same_fit_on_any_threads(method, monkeypatch):
     assert fits[0].ofv == fits[1].ofv
 
 
-@BOTH
+@EACH
 def test_bad_starts_and_options_are_explained(method):
     problem = problem_of("y = sqrt(a) * b", decays(), {"b": chi.LogNormalModel()})
     with pytest.raises(ValueError, match="at the start"):

@@ -27,6 +27,17 @@ class MonteCarloOfv(NamedTuple):
     best: Array  # (n_ids, k): the likeliest draw
 
 
+def samplers_of(
+    data: CompleteData, theta: Array, guess: Gaussians, rng: np.random.Generator
+) -> list[Importance]:
+    """One for the subjects' effects, or one for each class of a mixture."""
+    parts = [(partial(data.values, theta), guess)]
+    if data.subjects.classes:  # Each is integrated about its own modes.
+        found = enumerate(ClassModes(data).gaussians(theta), 1)
+        parts = [(partial(data.values, theta, in_class=number), own) for number, own in found]
+    return [Importance(*part, data.flat.gaussian_columns, rng) for part in parts]
+
+
 def marginal_likelihood(
     data: CompleteData,
     theta: Array,
@@ -38,12 +49,7 @@ def marginal_likelihood(
 
     Without ``n_draws``, it draws until the error is small or the work is large.
     """
-    parts = [(partial(data.values, theta), guess)]
-    if data.subjects.classes:  # Each is integrated about its own modes.
-        found = enumerate(ClassModes(data).gaussians(theta), 1)
-        parts = [(partial(data.values, theta, in_class=number), own) for number, own in found]
-    samplers = [Importance(*part, data.flat.gaussian_columns, rng) for part in parts]
-    n_ids = len(guess.mean)
+    samplers, n_ids = samplers_of(data, theta, guess, rng), len(guess.mean)
     # Points are spread evenly only within a block, so large blocks are worth more.
     multiple = 1 if n_draws or not data.is_compiled else min(max(60 // n_ids, 1), 4)
     counts, blocks = [multiple * count for count in BLOCK], []

@@ -5,6 +5,7 @@ statistics, which pooled parameters lack, the M step is one Newton step on the s
 estimate is the mean of the later iterates (Polyak and Juditsky, 1992).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,6 @@ DECAY = 20  # iterations
 WINDOW = 10  # The fewest iterates in the mean; convergence is tested half as often.
 
 
-@np.errstate(all="ignore")
 def estimate(
     likelihood: Likelihood,
     theta: Array,
@@ -51,6 +51,23 @@ def estimate(
     It has converged when the mean score and its Monte Carlo error both put the estimate within
     ``tolerance`` standard errors of the maximum, as a root mean square over the parameters.
     """
+    options = n_chains, tolerance, n_importance
+    return maximised(State, likelihood, theta, max_iterations, rng, monitor, *options)
+
+
+@np.errstate(all="ignore")
+def maximised(
+    state_of: Callable[[CompleteData, int, np.random.Generator], State],
+    likelihood: Likelihood,
+    theta: Array,
+    max_iterations: int | None,
+    rng: np.random.Generator,
+    monitor: Monitor,
+    n_chains: int | None,
+    tolerance: float,
+    n_importance: int | None,
+) -> Estimate:
+    """``estimate``, with the E step of any kind of state."""
     data = CompleteData(likelihood, theta)
     data.coarsen()
     most = n_chains or (MOST_CHAINS if data.is_compiled else 8)
@@ -60,7 +77,7 @@ def estimate(
     if not tolerance > 0:
         raise ValueError(f"tolerance must be positive, not {tolerance!r}.")
     limit = MAX_ITERATIONS if max_iterations is None else max_iterations
-    state = State(data, whole_number(n_chains, "n_chains", 4), rng)
+    state = state_of(data, whole_number(n_chains, "n_chains", 4), rng)
     for _ in range(N_WARMING if limit else 3 * N_WARMING):
         state.simulate(1, climbing=True)
         state.relearn(0.7)

@@ -49,16 +49,20 @@ class State:
     def simulate(self, n_steps: int, climbing: bool) -> None:
         """The S step."""
         self.root = self.working.root(self.theta, self._at, self.draws.z)
-        for _ in range(n_steps):
-            self.draws = self._sampler.step(self.theta, self.draws, self.root, climbing)
-            if self._classes:
-                self.draws = self._classes.jump(self.theta, self.draws, self._rng)
+        self.move(n_steps, climbing)
         # The gradient has mean 0 where there are no jumps, and takes the noise out of the mean.
         smooth = np.array(self.working.columns, int)[~self.working.centred]
         root, slope = self.root[:, smooth], self.draws.d_z.mean(0)[:, smooth]
         mean = self.draws.z.mean(0) + times(self.root, times(root.mT, slope))
         self._n_means = 1 if climbing else min(self._n_means + 1, 3 * LAG)
         self._mean += (mean - self._mean) / self._n_means
+
+    def move(self, n_steps: int, climbing: bool) -> None:
+        """Renew the draws."""
+        for _ in range(n_steps):
+            self.draws = self._sampler.step(self.theta, self.draws, self.root, climbing)
+            if self._classes:
+                self.draws = self._classes.jump(self.theta, self.draws, self._rng)
 
     def refine(self) -> bool:
         """Solve more finely if the solver's error is felt, and say whether it was."""
