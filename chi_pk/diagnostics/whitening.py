@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
+from chi_pk.numerics.matrices import squares
 
 _STEP, _MARGIN = 0.5, 6.0  # of the quadrature in ln t. Each leaves an error near 1e-8.
 _LEAST_SHARE = 1e-12  # of a variance that is noise, which keeps the matrices invertible
 _VALUES_AT_ONCE = 1 << 20
-_BLOCK = 256  # observations that are decorrelated together
-_MAX_FACTORS = 1000
+_DENSE, _BLOCK = 256, 64  # observations that are decorrelated together: all of few, or some of many
+_FAINT = 1e-3  # a variance over a whole series, in units of the noise
 
 
 def equal_runs(starts: Indices, most: int) -> Iterator[Indices]:
@@ -60,13 +61,16 @@ def innovations(values: Array, factors: Array, noise: Array) -> Array:
     recursion, so that no n × n matrix is formed.
     """
     n = values.shape[1]
-    factors = factors if n <= _BLOCK else factors[..., :_MAX_FACTORS]
     factors = factors / np.sqrt(factors.shape[2])
-    if n <= _BLOCK:
+    if n <= _DENSE:
         return _inverse_root(factors @ factors.mT, noise) @ values
+    shared = squares(factors)
+    noise = np.maximum(noise, 1e4 * _LEAST_SHARE * shared)
+    if factors.shape[2] > _DENSE:
+        factors = _principal(factors, noise)
+        noise = noise + np.maximum(shared - squares(factors), 0)
     k = factors.shape[2]
     result, spread, mean = np.empty(values.shape), np.eye(k), np.zeros((k, values.shape[2]))
-    noise = np.maximum(noise, 1e4 * _LEAST_SHARE * np.square(factors).sum(axis=2))
     for first in range(0, n, _BLOCK):
         own = slice(first, first + _BLOCK)
         reach = factors[:, own] @ spread
@@ -75,6 +79,16 @@ def innovations(values: Array, factors: Array, noise: Array) -> Array:
         gain = inverse @ reach
         mean, spread = mean + gain.mT @ result[:, own], spread - gain.mT @ gain
     return result
+
+
+def _principal(factors: Array, noise: Array) -> Array:
+    """The factors in the few directions in which a sample of the observations varies together."""
+    n = noise.shape[1]
+    rows = np.random.default_rng(0).choice(n, _DENSE, replace=False)
+    some = factors[:, rows] / np.sqrt(np.where(noise > 0, noise, 1.0))[:, rows, None]
+    variances, vectors = np.linalg.eigh(some @ some.mT)
+    kept = max(np.count_nonzero(variances * n / _DENSE > _FAINT, axis=1).max(), 1)
+    return factors @ np.linalg.qr(some.mT @ vectors[..., -kept:])[0]
 
 
 def _inverse_root(covariance: Array, noise: Array) -> Array:
