@@ -25,6 +25,7 @@ PEERS = {
     "rscript": ("BENCHMARK_RSCRIPT", "micromamba run -n r Rscript"),
     "stan-python": ("BENCHMARK_STAN_PYTHON", "micromamba run -n stan python"),
     "nutpie-python": ("BENCHMARK_NUTPIE_PYTHON", "~/.venvs/nutpie/bin/python"),
+    "release-python": ("BENCHMARK_RELEASE_PYTHON", "~/.venvs/release/bin/python"),
     "chi-python": ("BENCHMARK_CHI_PYTHON", "~/.venvs/chi/bin/python"),
 }
 OK = "ok"

@@ -195,6 +195,17 @@ def varying_lag(n: int = 200) -> Study:
     return Study(ORAL + "lag(depot) = tlag", errors, truth, omega, _records(n, samples))
 
 
+def monitored(n: int, n_samples: int) -> Study:
+    """A dose a day, and a sample every 72 minutes."""
+
+    def samples(*_: Any) -> list[dict[str, Any]]:
+        doses = {"TIME": 0, "AMT": 200, "II": 24, "ADDL": n_samples // 20}
+        return [doses, *({"TIME": 0.5 + 1.2 * j} for j in range(n_samples))]
+
+    truth, omega = {"CL": 3, "V": 30, "ka": 1.2, **COMBINED}, {"CL": 0.09, "V": 0.05, "ka": 0.2}
+    return Study(ORAL, {"conc": "CombinedGaussian"}, truth, omega, _records(n, samples))
+
+
 STUDIES = {
     study.__name__: study
     for study in (phase_three, tmdd, neutropenia, antibody, occasions, varying_lag)

@@ -32,3 +32,13 @@ def test_innovations_are_those_of_the_whole_cholesky_factor(n):
     y, f, noise = rng.normal(size=(2, n, 3)), rng.normal(size=(2, n, 20)), 0.1 + rng.random((2, n))
     root = np.linalg.cholesky(f @ f.mT / 20 + noise[..., None] * np.eye(n))
     assert_allclose(innovations(y, f, noise), np.linalg.solve(root, y), atol=1e-6)
+
+
+def test_a_long_series_of_many_draws_is_decorrelated_as_by_the_whole_factor():
+    rng, times = np.random.default_rng(0), np.linspace(0, 5, 700)[:, None]
+    sizes, rates = rng.lognormal(0, 0.4, (2, 400))
+    curves = (sizes * np.exp(-rates * times))[None]
+    f, noise = curves - curves.mean(2, keepdims=True), np.full((1, 700), 0.05**2)
+    y = f[..., :3] + rng.normal(0, 0.05, (1, 700, 3))
+    root = np.linalg.cholesky(f @ f.mT / 400 + noise[..., None] * np.eye(700))
+    assert_allclose(innovations(y, f, noise), np.linalg.solve(root, y), atol=0.01)
