@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from chi_pk.arrays import Array
 
-SAMPLING_REL_TOL = 1e-6
+SAMPLING_REL_TOL = 1e-6  # At 1e-4, rare large errors at a sharp saturation make NUTS diverge.
 
 
 class BatchDensity(pints.LogPDF):
@@ -95,8 +95,8 @@ class BatchDensity(pints.LogPDF):
         """
         return None
 
-    def loosened(self, rel_tol: float = SAMPLING_REL_TOL) -> Self:
-        """A copy solved to this tolerance, unless the user has set one or changed the score.
+    def loosened(self) -> Self:
+        """A copy solved to ``SAMPLING_REL_TOL``, unless the user set a tolerance or the score.
 
         :meta private:
         """

@@ -151,12 +151,12 @@ class HierarchicalLogLikelihood(BatchDensity):
         self._current = Joint(subjects, flatten(model, len(self._ids), covariates), lower)
         self._key = self._state()
 
-    def loosened(self, rel_tol: float = SAMPLING_REL_TOL) -> Self:
+    def loosened(self) -> Self:
         subjects = self.joint_density.subjects
         if type(self) is not HierarchicalLogLikelihood or isinstance(subjects, Gathered):
             return self
         twin: Self = copy.copy(self)
-        twin._flatten(subjects.with_tolerance(rel_tol), self.joint_density.flat.covariates)
+        twin._flatten(subjects.with_tolerance(SAMPLING_REL_TOL), self.joint_density.flat.covariates)
         return twin
 
     def batch_scores(self, points: Array) -> Array:

@@ -156,11 +156,11 @@ class LogLikelihood(BatchDensity):
         subjects, psi = self._rows(point)
         return subjects.explain(psi)
 
-    def loosened(self, rel_tol: float = SAMPLING_REL_TOL) -> Self:
+    def loosened(self) -> Self:
         if type(self) is not LogLikelihood:
             return self
         twin: Self = copy.copy(self)
-        twin.submodels, twin._batch = self.submodels.with_tolerance(rel_tol), None
+        twin.submodels, twin._batch = self.submodels.with_tolerance(SAMPLING_REL_TOL), None
         return twin
 
     def lower_bounds(self) -> Array:

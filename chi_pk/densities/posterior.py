@@ -8,7 +8,7 @@ import numpy as np
 import pints
 
 from chi_pk.arrays import Array, Mask
-from chi_pk.densities.base import SAMPLING_REL_TOL, BatchDensity
+from chi_pk.densities.base import BatchDensity
 from chi_pk.densities.joint import Joint
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.priors import as_batch
@@ -102,11 +102,11 @@ class PosteriorDensity(BatchDensity):
             return None
         return self.data_term.failure(point, gradient)
 
-    def loosened(self, rel_tol: float = SAMPLING_REL_TOL) -> Self:
+    def loosened(self) -> Self:
         if self.is_overridden() or not isinstance(self.data_term, BatchDensity):
             return self
         twin = copy.copy(self)
-        twin.data_term = self.data_term.loosened(rel_tol)
+        twin.data_term = self.data_term.loosened()
         return twin
 
 

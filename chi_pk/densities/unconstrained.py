@@ -213,13 +213,6 @@ class Unconstrained:
         points = np.asarray(points, dtype=float)
         return self._transform.release(_reformed(points, self._declared, self._joint))
 
-    def individual_parameters(self, free: Array) -> Array:
-        """ψ as ``(B, n_ids, n_dim)``. Without a hierarchy there is one individual."""
-        points = self._constrain(free)
-        if self._joint is not None:
-            return self._joint.population(points).psi
-        return self._posterior.individual_parameters(points)
-
     def location_and_scale(self, free: Array) -> tuple[Array, Array]:
         """The population's μ and σ for each of ``layout.bottom``; NaN if it is not Gaussian."""
         location, scale = np.full((2, len(free), *self.layout.bottom.shape), np.nan)

@@ -33,46 +33,25 @@ from chi_pk.symbolic.tracing import Traced
 
 # With more parameters or nodes, compiling would take longer than it saves.
 MAX_PARAMETERS, MAX_NODES = 60, 6000
-LOOSEST, TIGHTEST = 1e-4, 1e-9  # of the solver's relative tolerances
-# The SD over draws of the solver's error in the log-density. It bounds the shift of any posterior
-# mean, in standard deviations.
-MAX_ERROR, N_CHECKED = 0.03, 16
 SLOW = 1e-3  # seconds; a call that takes longer goes through Python, where threads share its rows
 
 
 class Compiled(Unconstrained):
-    """``values_and_gradients`` in C, unless a part is a user's own or has no graph.
+    """``values_and_gradients`` in C, unless a part is a user's own or has no graph."""
 
-    It is solved to ``rel_tol``, unless the user has set a tolerance.
-    """
-
-    def __init__(self, log_posterior: PosteriorDensity, rel_tol: float = LOOSEST):
-        self._given, self.rel_tol, self._is_exact = log_posterior, rel_tol, False
-        super().__init__(log_posterior := log_posterior.loosened(rel_tol))
+    def __init__(self, log_posterior: PosteriorDensity):
+        super().__init__(log_posterior)
         self._program: _Program | None = None
         self._unwarped: tuple[Any, Density] | None = None
         subjects, flat = log_posterior.open_subjects(), self._joint.flat if self._joint else None
         if subjects and self._prior.is_built_in and _is_traceable(subjects, flat, self.layout.top):
-            with suppress(TypeError), np.errstate(all="ignore"):
+            with suppress(TypeError, AttributeError), np.errstate(all="ignore"):
                 self._program = _Program(subjects, flat, len(self.layout.top), self._top_level)
 
     def values_and_gradients(self, free: Array) -> tuple[Array, Array]:
         if self._unwarped is None or self._unwarped[0] is not self._joint:
             self._unwarped = self._joint, self.warped(Warp.of(), super().values_and_gradients)
         return self._unwarped[1](free)
-
-    def accurate_at(self, free: Array) -> "Compiled":
-        """Itself, solved more tightly if the solver's error shows among these draws."""
-        if self._is_exact or self.rel_tol <= TIGHTEST:
-            return self
-        points = self.to_model(free[:: max(len(free) // N_CHECKED, 1)])
-        both = self._posterior, self._given.loosened(self.rel_tol / 100)
-        errors = np.subtract(*(own.evaluateS1_batch(points)[0] for own in both))
-        self._is_exact = not errors.any()
-        if not errors[np.isfinite(errors)].std() > MAX_ERROR:
-            return self
-        tighter = Compiled(self._given, round(self.rel_tol / 10, 12))
-        return tighter.recentred(self.weights, self.anchors).accurate_at(free)
 
     def warped(self, warp: Warp, in_numpy: Density) -> Density:
         """The density under a warp, given the same in NumPy."""

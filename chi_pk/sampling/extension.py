@@ -23,7 +23,7 @@ def extended(
         raise ValueError("Only a run that holds no η, and had no transform, can be extended.")
     if not np.array_equal(earlier.indexes.get("chain", ()), np.arange(len(state.positions))):
         raise ValueError("A run is extended whole. Give it with all its chains, in their order.")
-    free = Compiled(log_posterior, state.rel_tol)
+    free = Compiled(log_posterior.loosened())
     if (free.n_parameters, len(free.weights)) != (state.positions.shape[1], len(state.weights)):
         raise _other_problem()
     target = state.target(free)

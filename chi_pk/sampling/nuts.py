@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, whole_number
-from chi_pk.densities.base import SAMPLING_REL_TOL
 from chi_pk.densities.unconstrained import Unconstrained
 from chi_pk.progress import Progress
 from chi_pk.sampling.chains import Tuning, run_chains
@@ -63,39 +62,35 @@ class NUTS:
         journal: Journal | None = None,
     ) -> Run:
         require_gradient(log_posterior, "NUTS")
+        log_posterior = log_posterior.loosened()
+        free = (Compiled if transform is None else Unconstrained)(log_posterior)
         if journal and journal.entries:
-            (text, attributes), target = journal.entries[0][0], None
+            text, attributes = journal.entries[0][0]
         else:
-            target, state, attributes = self._tuned(log_posterior, n_chains, rng, transform)
-            text = state.text()
+            # Half centred, a poor start can neither fall into a funnel nor lock the population.
+            free = free.recentred(0.5)
+            starts, attributes = find_starts(log_posterior, free, n_chains, rng)
+            target: Any = WarpedTarget(FreeTarget(free), Warp.of(), log_posterior.mixture)
+            if transform is not None:
+                refuse_classes(log_posterior, "NUTS under a transform")
+                target = TransformedTarget(log_posterior, transform)
+                starts = target.to_search(free.to_model(starts))
+            text = self._tuned(target, starts, rng).text()
         # A new run goes through the text too, so that it rounds as a resumed one does.
         state = State.read(text)
         if transform is None:
-            target = state.target(
-                target.inner.free if target else Compiled(log_posterior, state.rel_tol)
-            )
+            target = state.target(free)
         run = draw(target, state, n_draws, rng, journal and _Headed(journal, [text, attributes]))
         return run._replace(attributes=run.attributes | attributes)
 
-    def _tuned(
-        self, log_posterior: Any, n_chains: int, rng: np.random.Generator, transform: Any
-    ) -> tuple[Any, "State", dict[str, Any]]:
-        # Half centred, a poor start can neither fall into a funnel's neck nor lock the population.
-        free = Compiled(log_posterior).recentred(0.5)
-        starts, attributes = find_starts(log_posterior, free, n_chains, rng)
-        target: Any = WarpedTarget(FreeTarget(free), Warp.of(), log_posterior.mixture)
-        if transform is not None:
-            refuse_classes(log_posterior, "NUTS under a transform")
-            target = TransformedTarget(log_posterior.loosened(), transform)
-            starts = target.to_search(free.to_model(starts))
+    def _tuned(self, target: Any, starts: Array, rng: np.random.Generator) -> "State":
         settings = self.target_accept, int(self.max_tree_depth), self.n_warmup
         with Progress(desc="Warming up", unit=" draws", leave=False) as bar:
             target, start = warm_up(target, starts, rng, bar.update, *settings)
-        if transform is not None:
-            return target, State(*start, None, Warp.of()), attributes
+        if isinstance(target, TransformedTarget):
+            return State(*start, None, Warp.of())
         free = target.inner.free
-        form = free.weights, target.warp, free.anchors, target.modes
-        return target, State(*start, *form, rel_tol=free.rel_tol), attributes
+        return State(*start, free.weights, target.warp, free.anchors, target.modes)
 
 
 class _Headed:
@@ -124,7 +119,6 @@ class State(NamedTuple):
     anchors: Array | None = None
     modes: Array | None = None  # of a mixture's classes
     seed: int = 0
-    rel_tol: float = SAMPLING_REL_TOL
 
     def target(self, free: Unconstrained) -> WarpedTarget:
         """A posterior in the form that the chains move in."""
@@ -145,7 +139,6 @@ class State(NamedTuple):
             "modes": self.modes,
             "positions": self.positions,
             "seed": self.seed,
-            "rel_tol": self.rel_tol,
         }
         return json.dumps(fields, default=lambda array: array.tolist())
 
@@ -169,8 +162,7 @@ class State(NamedTuple):
             )
             positions = np.array(fields["positions"], float).reshape(-1, len(factors.scale))
             warp = Warp.of(*fields["warp"])
-            numbers = int(fields["seed"]), float(fields.get("rel_tol", SAMPLING_REL_TOL))
-            return cls(tuning, positions, weights, warp, anchors, modes, *numbers)
+            return cls(tuning, positions, weights, warp, anchors, modes, int(fields["seed"]))
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f'The run\'s attrs["{STATE}"] is damaged. Sample anew.') from error
 

@@ -19,9 +19,9 @@ SNAP = 0.07
 MAX_SHARE = 0.9
 # Given its other effects, an individual's data pin each one more tightly than its draws show.
 TIGHTER = 0.5
-# Skew in several coordinates is the sign of a funnel, as under a residual SD that few data inform.
-# The mean acceptance misses its neck, and allows steps that diverge there and gain nothing.
-SKEWED_STEP = 0.6
+# A hierarchy has a funnel where an SD nears 0, and skew in several coordinates is the sign of one.
+# The mean acceptance misses its neck, and allows steps that diverge there and gain little.
+FUNNEL_STEP = 0.6
 
 
 class FreeTarget:
@@ -100,7 +100,7 @@ class WarpedTarget:
         modes: Array | None = None,
     ):
         self.inner, self.warp, self.blocks = inner, warp, inner.blocks
-        self.longest_step = SKEWED_STEP if len(warp.columns) > 1 else np.inf
+        self.longest_step = FUNNEL_STEP if len(warp.columns) > 1 or self.blocks.size else np.inf
         self.values_and_gradients: Density = self._in_numpy
         if isinstance(inner.free, Compiled):
             self.values_and_gradients = inner.free.warped(warp, self._in_numpy)
@@ -127,9 +127,7 @@ class WarpedTarget:
 
     def reshaped(self, draws: Array) -> tuple["WarpedTarget", Array]:
         bent = self.warp.apply(draws.reshape(-1, draws.shape[-1]))[0]
-        free = self.inner.free
-        inner = FreeTarget(free.accurate_at(bent) if isinstance(free, Compiled) else free)
-        inner, points = inner.reshaped(bent, of_posterior=True)
+        inner, points = self.inner.reshaped(bent, of_posterior=True)
         # In a hierarchy a mild skew is not what holds the chains back.
         warp = Warp.fit(points, inner.free.layout.top, 0.4 if self.blocks.size else 0.1)
         modes = None

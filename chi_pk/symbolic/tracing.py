@@ -2,7 +2,7 @@
 
 Code that asks whether any or all of an array holds is told that some of it does, and so takes the
 path that serves every case. What has no graph, such as a branch on one value or a write into an
-array of numbers, raises ``TypeError``. So such code makes its arrays with ``like=``.
+array of numbers, raises ``TypeError`` or ``AttributeError``. Make arrays with ``like=`` instead.
 """
 
 from collections.abc import Callable

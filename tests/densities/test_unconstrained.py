@@ -51,9 +51,6 @@ def test_it_is_the_posterior_after_a_change_of_variables(case, weights, first):
     assert_allclose(target.values(u), score)
     assert_allclose(gradient[0], differences(target.values, u[0]), rtol=1e-5, atol=1e-4)
     assert_allclose(target.prior_and_likelihood(u)[1], likelihood.compute_pointwise_ll(x).sum())
-    assert_allclose(
-        target.individual_parameters(u), likelihood.joint_density.population(x[None]).psi
-    )
 
 
 @pytest.mark.parametrize("size", [2, 3, 5])

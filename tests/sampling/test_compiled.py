@@ -1,12 +1,14 @@
 """The compiled density against NumPy's, whose gradients are written by hand."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pints
 import pytest
 import xarray as xr
+from decay_model import Decay
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from text_models import model_texts
 
 import chi_pk as chi
 from chi_pk.densities.unconstrained import Unconstrained
@@ -159,18 +161,33 @@ def test_a_users_own_prior_is_given_only_numbers():
     assert seen == {np.ndarray}
 
 
-@pytest.mark.parametrize(("sigma", "is_loose"), [(0.1, True), (1e-6, False)])
-def test_precise_data_are_solved_more_tightly(sigma, is_loose):
-    model = chi.EquationModel("dot(x) = -k * x^2", ["x"])
-    problem = chi.ProblemModellingController(model, chi.ExponentialErrorModel())
-    times = np.arange(1.0, 9)
-    rows = pd.DataFrame({"TIME": [0, *times], "AMT": [5, *0 * times], "EVID": [1, *0 * times]})
-    problem.set_data(rows.assign(DV=[0, *(5 / (1 + 5 * 0.3 * times))]))
-    problem.fix_parameters({"Sigma log": sigma})
-    problem.set_log_prior({"k": chi.priors.LogNormal(-1, 1)})
-    posterior = problem.sample(seed=0)
-    assert (json.loads(posterior.attrs["sampler state"])["rel_tol"] == 1e-4) == is_loose
-    sd = sigma / np.linalg.norm(5 * times / (1 + 5 * 0.3 * times))
-    assert posterior["k"].mean() == pytest.approx(0.3, abs=0.3 * sd)
-    assert posterior["k"].std() == pytest.approx(sd, rel=0.1)
-    assert problem.sample(10, extend=posterior).sizes["draw"] == 510
+def assert_same_density(posterior):
+    plain = Unconstrained(posterior).recentred(0.3)
+    points = np.random.default_rng(0).normal(-0.5, 0.3, (5, plain.n_parameters))
+    both = plain, Compiled(posterior).recentred(0.3)
+    expected, found = (np.column_stack(own.values_and_gradients(points)) for own in both)
+    assert np.isfinite(expected[:, 0]).any()
+    np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+
+
+@settings(max_examples=8)
+@given(model_texts(smooth=True), st.booleans())
+def test_a_random_model_has_the_same_density(text, is_censored):
+    is_censored &= "log_density" not in text and "ordinal" not in text
+    events = table(CENS=lambda events: -1 * (events.TIME == 3) * is_censored)
+    problem = chi.ProblemModellingController(chi.Model(text))
+    kinds = np.array(["mild", "severe", "normal"])[events.ID - 1]
+    problem.set_data(events.assign(WT=70 * events.WT, RF=kinds, DV=events.DV.clip(upper=2)))
+    names, positive = problem.get_parameter_names(), chi.priors.LogNormal(0, 1)
+    problem.set_log_prior({name: N(0, 1) if "," in name else positive for name in names})
+    assert_same_density(problem.get_log_posterior())
+
+
+def test_a_users_own_dynamics_and_an_sd_fixed_at_zero():
+    problem = chi.ProblemModellingController(Decay(), chi.GaussianErrorModel())
+    problem.set_data(table().query("EVID == 0"))
+    first, second = problem.get_parameter_names()[:2]
+    problem.set_population_model({(first, second): chi.LogNormalModel(n_dim=2)})
+    problem.fix_parameters({f"Log std. {first}": 0})
+    problem.set_log_prior({tuple(problem.get_parameter_names()): N(0.5, 1)})
+    assert_same_density(problem.get_log_posterior())

@@ -58,7 +58,8 @@ OUT_OF_LINE void load(const struct lanes *b, vec *to, i64 n, const double *from,
 }
 
 OUT_OF_LINE void store(const struct lanes *b, const vec *from, i64 n, double *to, i64 stride) {
-  EACH(l, b->n) EACH(i, n) to[(b->first + l) * stride + i] = from[i][l];
+  EACH(l, b->n)
+    EACH(i, n) to[(b->first + l) * stride + i] = from[i][l];
 }
 
 OUT_OF_LINE void begin(struct lanes *b, const struct posterior *p, const double *points, i64 first,
@@ -124,8 +125,9 @@ EXPORT __attribute__((noinline)) i64 score(const struct posterior *p, i64 n_rows
         value += out[0];
         EACH(i, N_DIM) d_psi[i] += out[1 + i];
         EACH(j, N_READ[channel])
-        EACH(i, N_MECHANISTIC)
-        d_psi[i] += out[1 + N_DIM + j] * gathered(f + j + layers[i] * n_rows * p->n_samples, rows);
+          EACH(i, N_MECHANISTIC)
+            d_psi[i] +=
+                out[1 + N_DIM + j] * gathered(f + j + layers[i] * n_rows * p->n_samples, rows);
       }
       vec d_own[N_OWN + 1];
       take_subject(&b, p, points, s);

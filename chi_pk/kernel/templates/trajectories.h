@@ -13,10 +13,10 @@
  * in the squared ratio of the distance between the ends to the length of the path. */
 #define COILED 0.1
 #define SHORT_STEP 0.38 /* of the tuned one: two blocks of such steps make a U-turn */
-#define STEEP                                                                                   \
-  4.5           /* standard deviations of the gradient's length that give short steps even odds \
-                 */
-#define FAR 2.5 /* those of a watched coordinate beyond which steepness counts for more */
+/* In standard deviations: the gradient's length at which short steps have even odds, and a watched
+ * coordinate beyond which steepness counts for more. */
+#define STEEP 4.5
+#define FAR 2.5
 
 enum { LOG_DENSITY, ENERGY, POSITION }; /* a point, whose gradient follows its position */
 
@@ -58,7 +58,9 @@ struct sampler {
 /* Edge 0 is the tree's far end. The others open the subtrees that are not yet complete. */
 #define EDGE(c, e) (OUTER(c) + 2 * N * (2 + (e)))
 #define EACH(i, n) for (i64 i = 0, i##_end = n; i < i##_end; i++)
-#define EACH_CHAIN(k) EACH(k, s->n_chains) if (s->counts[k] < s->n_draws)
+#define EACH_CHAIN(k)  \
+  EACH(k, s->n_chains) \
+    if (s->counts[k] < s->n_draws)
 #define COPY(to, from, n) __builtin_memcpy(to, from, (n) * sizeof(double))
 #define UNIFORM s->uniform(s->generator)
 #define HELPER static __attribute__((noinline))
@@ -87,9 +89,11 @@ HELPER void multiply(const struct sampler *s, double *x, i64 n_rows, const i64 *
   double *given = s->work, *sums = given + 8 * N;
   for (; n_rows > 0; n_rows -= 8, x += 8 * N) {
     __builtin_memset(given, 0, 16 * N * sizeof(double));
-    EACH(l, n_rows < 8 ? n_rows : 8) EACH(i, N) given[8 * i + l] = x[l * N + i];
-    EACH(e, s->n_entries)((eight *)sums)[to[e]] += s->entries[e] * ((eight *)given)[from[e]];
-    EACH(l, n_rows < 8 ? n_rows : 8) EACH(i, N) x[l * N + i] = sums[8 * i + l];
+    EACH(l, n_rows < 8 ? n_rows : 8)
+      EACH(i, N) given[8 * i + l] = x[l * N + i];
+    EACH(e, s->n_entries) ((eight *)sums)[to[e]] += s->entries[e] * ((eight *)given)[from[e]];
+    EACH(l, n_rows < 8 ? n_rows : 8)
+      EACH(i, N) x[l * N + i] = sums[8 * i + l];
   }
 }
 
@@ -147,7 +151,7 @@ HELPER void open_block(const struct sampler *s, i64 k) {
 HELPER int evaluate(const struct sampler *s, i64 j, density *compiled, const void *model) {
   i64 n_rows = 0;
   EACH_CHAIN(k)
-  if (j || CHAIN(k)->n_blocks) COPY(s->points + N * n_rows++, OUTER(CHAIN(k)), N);
+    if (j || CHAIN(k)->n_blocks) COPY(s->points + N * n_rows++, OUTER(CHAIN(k)), N);
   if (!n_rows) return 0;
   multiply(s, s->points, n_rows, s->rows, s->columns);
   const i64 n_failed = compiled ? compiled(model, n_rows, s->points, s->values, s->gradients) : 1;
@@ -155,12 +159,12 @@ HELPER int evaluate(const struct sampler *s, i64 j, density *compiled, const voi
   multiply(s, s->gradients, n_rows, s->columns, s->rows);
   n_rows = 0;
   EACH_CHAIN(k)
-  if (j || CHAIN(k)->n_blocks) {
-    double *point = SLOT(k, j);
-    point[LOG_DENSITY] = s->values[n_rows];
-    COPY(point + POSITION, OUTER(CHAIN(k)), N);
-    COPY(point + POSITION + N, s->gradients + N * n_rows++, N);
-  }
+    if (j || CHAIN(k)->n_blocks) {
+      double *point = SLOT(k, j);
+      point[LOG_DENSITY] = s->values[n_rows];
+      COPY(point + POSITION, OUTER(CHAIN(k)), N);
+      COPY(point + POSITION + N, s->gradients + N * n_rows++, N);
+    }
   return 0;
 }
 
