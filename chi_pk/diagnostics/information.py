@@ -152,11 +152,11 @@ class Information:
         return np.concatenate([function(points[first : first + step]) for first in firsts])
 
     def _expected_at(self, theta: Array) -> Array:
-        placement = self.objective.placement
-        v = placement.to_v(theta[None])[0]
+        parameterisation = self.objective.parameterisation
+        v = parameterisation.to_v(theta[None])[0]
         if not np.isfinite(v).all():
             return np.zeros((len(v), len(v)))
-        back = np.linalg.pinv(np.nan_to_num(placement.theta_slopes(v)), 1e-14)
+        back = np.linalg.pinv(np.nan_to_num(parameterisation.theta_slopes(v)), 1e-14)
         hessian = self.objective.hessian_by(careful_hessian, v, self._z)
         return back.T @ np.nan_to_num(hessian / 2) @ back
 

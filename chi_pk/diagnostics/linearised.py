@@ -28,7 +28,7 @@ class LinearisedCurvature:
         hessian = search.information_at_start(z)[~held][:, ~held]
         scale = 1 / np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
         roots, axes = np.linalg.eigh(hessian * scale * scale[:, None])
-        slopes = (coordinates.placement.theta_slopes(v) * coordinates.slopes(x))[:, ~held]
+        slopes = (coordinates.parameterisation.theta_slopes(v) * coordinates.slopes(x))[:, ~held]
         # RR' is the covariance, in which what the data leave open is merely very large.
         self.root = slopes @ (scale[:, None] * axes / np.sqrt(np.maximum(roots, FLAT)))
         self._is_flat = roots < FLAT

@@ -27,9 +27,9 @@ def on_boundary(
         at_end[index] |= (
             role.kind != "correlation" and likelihood.lower[index] == 0 and vanishes[index]
         )
-    for index in coordinates.placement.angles:
+    for index in coordinates.parameterisation.angles:
         at_end[index] |= abs(theta[index]) > 1 - negligible
-    for block in coordinates.placement.blocks:
+    for block in coordinates.parameterisation.blocks:
         correlations, (rows, columns) = block.correlations, block.pairs
         is_zero = np.zeros(block.size, bool)
         if isinstance(block, CholeskyBlock):

@@ -4,7 +4,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.estimation.covariances import AngleBlock
-from chi_pk.estimation.omega_parameterisation import Placement
+from chi_pk.estimation.omega_parameterisation import Parameterisation
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model.links import Link
 
@@ -13,13 +13,13 @@ FLOOR = 1e-10  # of its start, for an error parameter that cannot be 0
 
 
 class Coordinates:
-    """x is the v of ``Placement``, except that a pooled or heterogeneous v is s·sinh(x).
+    """x is the v of ``Parameterisation``, except that a pooled or heterogeneous v is s·sinh(x).
 
     That is a logarithm for large values, but can reach 0 and change its sign.
     """
 
-    def __init__(self, likelihood: Likelihood, placement: Placement, start: Array):
-        self.placement = placement
+    def __init__(self, likelihood: Likelihood, parameterisation: Parameterisation, start: Array):
+        self.parameterisation = parameterisation
         flat, self._roles = likelihood.flat, likelihood.flat.roles
         self._own = np.array(
             [role.kind in ("pooled", "heterogeneous") for role in self._roles], bool
@@ -27,10 +27,10 @@ class Coordinates:
         self._own &= ~likelihood.weights.mask  # Their search has scales of its own.
         share = np.where(likelihood.lower < 0, 1.0, LINEAR_BELOW)  # An effect may have to cross 0.
         self._scale = np.where(start == 0, 1.0, share * np.abs(start))
-        self.start = self.to_x(placement.to_v(start[None])[0])
-        floored = self._own & (placement.lower == 0) & ~likelihood.bounded
-        self.lower = self.to_x(np.where(floored, FLOOR * start, placement.lower))
-        self.upper = self.to_x(placement.upper)
+        self.start = self.to_x(parameterisation.to_v(start[None])[0])
+        floored = self._own & (parameterisation.lower == 0) & ~likelihood.bounded
+        self.lower = self.to_x(np.where(floored, FLOOR * start, parameterisation.lower))
+        self.upper = self.to_x(parameterisation.upper)
         self._likelihood = likelihood
 
         # For `reach`: a dimension's natural size is 1 on a link's scale, and else that of its θ.
@@ -46,8 +46,8 @@ class Coordinates:
             if role.kind in ("sd", "correlation"):
                 self._per_unit[index] = 0.5
         self._unit = self._own | likelihood.weights.mask
-        self._unit[placement.angles] = True
-        for block in placement.blocks:
+        self._unit[parameterisation.angles] = True
+        for block in parameterisation.blocks:
             self._unit[block.correlations] = isinstance(block, AngleBlock)
         self._least = self._sized @ np.abs(start)
         self._least = np.where(self._least > 0, LINEAR_BELOW * self._least, 1.0)
@@ -62,7 +62,7 @@ class Coordinates:
 
     def to_theta(self, x: Array) -> Array:
         """θ, for one x."""
-        theta = self.placement.to_theta(self.to_v(x))
+        theta = self.parameterisation.to_theta(self.to_v(x))
         return np.minimum(np.maximum(theta, self._likelihood.lower), self._likelihood.upper)
 
     def reach(self, x: Array) -> Array:

@@ -15,6 +15,9 @@ from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model import edits
 from chi_pk.model.model import Model
 
+POPULATION_REL_TOL = 1e-6  # for each of the solver's steps. It seldom leaves 0.001 in -2 log L.
+TOLERATED = 0.005  # in -2 log L
+
 
 def fit(
     likelihood: Likelihood,
@@ -33,6 +36,10 @@ def fit(
         task, estimate = fit_networks(task, start.copy(), display)
     else:
         estimate = run(task, start.copy(), display)
+        if _is_too_coarse(task, estimate):
+            task = Task.of(task.likelihood, replace(task.settings, rel_tol=None))
+            if not (settings.method.is_stochastic or estimate.interrupted):
+                estimate = run(task, estimate.theta, display)
     estimate = replace(preferred(task, estimate, display) if mirror else estimate, start=start)
     model = task.likelihood.model
     if settings.method.by_subject and model.from_components and not model.terms:
@@ -66,7 +73,8 @@ def prepared(
         likelihood, covariances = _without_variability(likelihood, settings), {}
         theta = np.array([values.get(name, np.nan) for name in likelihood.names])
         ends = {name: pair for name, pair in ends.items() if name in likelihood.names}
-    task = Task.of(likelihood, replace(settings, bounds=ends))
+    rel_tol = POPULATION_REL_TOL if likelihood.random_dims and not method.by_subject else None
+    task = Task.of(likelihood, replace(settings, bounds=ends, rel_tol=rel_tol))
     return task, completed_start(task, theta, covariances)
 
 
@@ -101,6 +109,15 @@ def completed_start(task: Task, theta: Array, covariances: dict[int, float]) -> 
     found = completed(fitted, theta, search=task.settings.max_iterations != 0)
     starts = [given.with_correlations(quantities, start, covariances) for start in found]
     return most_promising(fitted, starts) if starts[1:] else starts[0]
+
+
+def _is_too_coarse(task: Task, estimate: Estimate) -> bool:
+    """Whether the solver's error shows in the objective, as it does if the residuals are tiny."""
+    if task.settings.rel_tol is None:
+        return False
+    psi, wrt = estimate.psi[None], task.fitted.submodels.wrt[:1]
+    errors = 2 * (task.fitted.subjects.values(psi, wrt) - task.likelihood.subjects.values(psi, wrt))
+    return bool(max(abs(errors.sum()), np.linalg.norm(errors)) > TOLERATED)
 
 
 def _without_variability(likelihood: Likelihood, settings: Settings) -> Likelihood:

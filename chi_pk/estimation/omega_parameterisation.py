@@ -31,7 +31,7 @@ class Jacobian(NamedTuple):
         return (d_slots[..., self.slots] * self.weights) @ self.targets
 
 
-class Placement:
+class Parameterisation:
     """The maps between θ, v and the slots.
 
     A subject's slots are its centre, then the entries of its L at ``rows`` and ``columns``.

@@ -35,7 +35,7 @@ class Search:
 
     def __init__(self, objective: Objective, start: Array):
         self.objective, self.likelihood = objective, objective.likelihood
-        self.coordinates = Coordinates(self.likelihood, objective.placement, start)
+        self.coordinates = Coordinates(self.likelihood, objective.parameterisation, start)
         self.lower, self.upper = self.coordinates.lower, self.coordinates.upper
         self.reach = self.coordinates.reach
         self._informed: tuple[Evaluation, Array] | None = None
@@ -76,7 +76,7 @@ class Search:
             information = 0.5 * scores.T @ scores
         else:
             information = self.expected_hessian(point)
-        blocks = self.coordinates.placement.blocks  # A singular factor can turn freely.
+        blocks = self.coordinates.parameterisation.blocks  # A singular factor can turn freely.
         in_blocks = [index for block in blocks for index in (*block.sds, *block.correlations)]
         may_pair = np.isin(np.arange(len(point.x)), in_blocks, invert=True)
         return ways_off(self, point, information, may_pair)
@@ -103,7 +103,7 @@ class Search:
         """Whether the variances are so large and ill determined that a weak prior moves them."""
         coordinates, x = self.coordinates, point.x
         precisions = 2 * Restraint(self.likelihood, WEAK).precisions
-        slope = coordinates.placement.pull_back_theta(
+        slope = coordinates.parameterisation.pull_back_theta(
             coordinates.to_v(x), precisions * coordinates.to_theta(x)
         )
         hessian = self.expected_hessian(point) + np.diag(precisions.max() * (slope != 0))
@@ -150,7 +150,7 @@ class Search:
         coordinates = self.coordinates
         values, d_theta = self.likelihood.log_prior(np.array([coordinates.to_theta(x) for x in xs]))
         for row, v in zip(d_theta, coordinates.to_v(xs), strict=True):
-            row[:] = coordinates.placement.pull_back_theta(v, row)
+            row[:] = coordinates.parameterisation.pull_back_theta(v, row)
         return -2 * values, -2 * d_theta * coordinates.slopes(xs)
 
 

@@ -12,8 +12,6 @@ from chi_pk.estimation.signs import note_zeros
 from chi_pk.estimation.zero_sigma import refuse_zero_sigma
 from chi_pk.likelihood.likelihood import Bounds, Likelihood
 
-POPULATION_REL_TOL = 1e-6  # for each of the solver's steps. It leaves about 0.001 in the objective.
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -28,6 +26,7 @@ class Settings:
     restarts: int | None = None  # of networks' weights
     positive: Sequence[str] = ()  # the individual-level parameters that the equations keep so
     penalty: Mapping[str, float] = field(default_factory=dict)  # by weight: the l2 that a fit sized
+    rel_tol: float | None = None  # of the solver, if a coarser one than the model's will do
 
     @classmethod
     def checked(
@@ -61,8 +60,8 @@ class Task:
             raise ValueError("The data have no observations: every DV is missing or has MDV 1.")
         fitted = likelihood.averaged() if settings.method.averages else likelihood
         fitted = fitted.with_positive(settings.positive)
-        if fitted.random_dims:
-            fitted = fitted.under(subjects=fitted.subjects.with_tolerance(POPULATION_REL_TOL))
+        if settings.rel_tol:
+            fitted = fitted.under(subjects=fitted.subjects.with_tolerance(settings.rel_tol))
         fitted = fitted.restricted(settings.bounds, settings.use_prior)
         if settings.penalty:
             fitted = fitted.under(weights=fitted.weights.at_least(fitted.names, settings.penalty))

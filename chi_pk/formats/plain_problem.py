@@ -20,7 +20,16 @@ from chi_pk.likelihood.study import Study
 from chi_pk.model.model import Model
 
 # The fields that a file holds as they are.
-SETTINGS = ("bounds", "use_prior", "max_iterations", "options", "restarts", "positive", "penalty")
+SETTINGS = (
+    "bounds",
+    "use_prior",
+    "max_iterations",
+    "options",
+    "restarts",
+    "positive",
+    "penalty",
+    "rel_tol",
+)
 ESTIMATE = (
     *("theta", "z", "psi", "by_subject", "converged", "message", "on_boundary", "interrupted"),
     *("loose", "rough", "slow", "restraint", "monte_carlo_error", "restarts", "start"),

@@ -25,7 +25,7 @@ from scipy import optimize, special, stats
 
 import chi_pk as chi
 from chi_pk.estimation.linearising import objective as objective_module
-from chi_pk.estimation.omega_parameterisation import Placement
+from chi_pk.estimation.omega_parameterisation import Parameterisation
 
 METHODS = ["fo", "foce", "focei", "laplace", "agq"]
 CURVES, RNG = decays(6)
@@ -314,22 +314,22 @@ def test_parameters_outside_their_range_give_infinity(method):
 
 
 @pytest.fixture(scope="module")
-def placement():
+def parameterisation():
     population = [chi.MultivariateLogNormalModel(3)]
-    return Placement(mixed(DECAY, chi.GaussianErrorModel(), frame(Y), population))
+    return Parameterisation(mixed(DECAY, chi.GaussianErrorModel(), frame(Y), population))
 
 
 @given(entries=st.lists(st.sampled_from([-1.5, -0.3, 0, 0.2, 2]), min_size=6, max_size=6))
-def test_any_factor_survives_the_round_trip_through_theta(placement, entries):
+def test_any_factor_survives_the_round_trip_through_theta(parameterisation, entries):
     def covariance(v):
-        factor = placement.split(placement.slots(v[None])[0])[1][0]
+        factor = parameterisation.split(parameterisation.slots(v[None])[0])[1][0]
         return factor @ factor.T
 
     v = np.array([0, 0, 0, *entries], dtype=float)
     with np.errstate(all="ignore"):
-        theta = placement.to_theta(v)
-    assert_allclose(covariance(placement.to_v(theta[None])[0]), covariance(v), atol=1e-8)
-    factor = placement.flat.moments(theta[None])[1][0, 0]
+        theta = parameterisation.to_theta(v)
+    assert_allclose(covariance(parameterisation.to_v(theta[None])[0]), covariance(v), atol=1e-8)
+    factor = parameterisation.flat.moments(theta[None])[1][0, 0]
     assert_allclose(factor @ factor.T, covariance(v), atol=1e-8)
 
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from chi_pk.arrays import Array, Indices
 from chi_pk.estimation.linearising.cohort import Cohort, weighted
-from chi_pk.estimation.omega_parameterisation import Placement
+from chi_pk.estimation.omega_parameterisation import Parameterisation
 from chi_pk.numerics.matrices import precision_of, root_of
 
 
 def expected_hessian(
-    cohort: Cohort, z: Array, slots: Indices, weights: Array, placement: Placement
+    cohort: Cohort, z: Array, slots: Indices, weights: Array, parameterisation: Parameterisation
 ) -> Array:
     """The Hessian by the edges of a ``Jacobian``, whose ``weights`` are ``(N, n_edges)``.
 
@@ -23,7 +23,7 @@ def expected_hessian(
 
     # In the centres: the information of the data, less what the random effects absorb.
     half = own @ spread
-    hessian = _in_the_factor(cohort, own - half @ half.mT, slots, weights, placement)
+    hessian = _in_the_factor(cohort, own - half @ half.mT, slots, weights, parameterisation)
     edges = np.flatnonzero(slots < n_dim)
     at, by_sample = slots[edges], weights[:, edges].T.take(owners, 1)
     whole = np.add.reduce((inputs[:, at] * by_sample) @ (informed[:, at] * by_sample).mT)
@@ -34,7 +34,7 @@ def expected_hessian(
 
 
 def careful_hessian(
-    cohort: Cohort, z: Array, slots: Indices, weights: Array, placement: Placement
+    cohort: Cohort, z: Array, slots: Indices, weights: Array, parameterisation: Parameterisation
 ) -> Array:
     """The same for standard errors.
 
@@ -54,7 +54,7 @@ def careful_hessian(
         kept = np.where(is_ruv, np.sqrt(over / np.maximum(subjects.counts, 1))[:, None], 1.0)
         net *= kept[:, None] * kept[..., None]
     precision = net[:, dims.random][..., dims.random]
-    hessian = _in_the_factor(cohort, precision, slots, weights, placement)
+    hessian = _in_the_factor(cohort, precision, slots, weights, parameterisation)
     edges = np.flatnonzero(slots < net.shape[1])
     at, own = slots[edges], weights[:, edges]
     hessian[edges[:, None], edges] = np.einsum("ne,nef,nf->ef", own, net[:, at[:, None], at], own)
@@ -75,12 +75,18 @@ def _linearised(cohort: Cohort, z: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def _in_the_factor(
-    cohort: Cohort, precision: Array, slots: Indices, weights: Array, placement: Placement
+    cohort: Cohort,
+    precision: Array,
+    slots: Indices,
+    weights: Array,
+    parameterisation: Parameterisation,
 ) -> Array:
     """tr(K dΩ K dΩ) / 2, where K is the precision of a subject's own estimate."""
     factor, n_dim = cohort.factor, cohort.centre.shape[1]
     hessian, edges = np.zeros((len(slots), len(slots))), np.flatnonzero(slots >= n_dim)
-    rows, columns = (part[slots[edges] - n_dim] for part in (placement.rows, placement.columns))
+    rows, columns = (
+        part[slots[edges] - n_dim] for part in (parameterisation.rows, parameterisation.columns)
+    )
     mixed = precision @ factor
     crossed = mixed[:, rows[:, None], columns]
     pairs = precision[:, rows[:, None], rows] * (factor.mT @ mixed)[:, columns[:, None], columns]

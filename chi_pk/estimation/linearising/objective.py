@@ -14,7 +14,7 @@ from chi_pk.estimation.linearising.expansion import Expansion, Marginal
 from chi_pk.estimation.linearising.fisher import expected_hessian
 from chi_pk.estimation.linearising.highest_modes import Ranked, highest_modes
 from chi_pk.estimation.linearising.modes import Guess, Probe, find_modes, find_roughly
-from chi_pk.estimation.omega_parameterisation import Placement
+from chi_pk.estimation.omega_parameterisation import Parameterisation
 from chi_pk.kernel.threads import mapped
 from chi_pk.likelihood.classes import mixed
 from chi_pk.likelihood.likelihood import Likelihood
@@ -68,7 +68,7 @@ class Objective:
     ):
         self.likelihood, self.method = likelihood, method
         with np.errstate(all="ignore"):
-            self.placement, self._dims = Placement(likelihood), Dimensions(likelihood)
+            self.parameterisation, self._dims = Parameterisation(likelihood), Dimensions(likelihood)
         self._classes = likelihood.subjects.classes
         self._n_classes = self._classes.n if self._classes else 1
         self._n_rows = self._n_classes * likelihood.n_ids
@@ -108,8 +108,8 @@ class Objective:
     def values_and_gradients(self, theta: ArrayLike) -> tuple[Array, Array]:
         """The values, and their gradients in θ along a further axis."""
         v, (values, gradients, *_) = self._at(theta)
-        if self.placement.blocks or self.placement.angles:
-            slopes = np.nan_to_num([self.placement.theta_slopes(row) for row in v])
+        if self.parameterisation.blocks or self.parameterisation.angles:
+            slopes = np.nan_to_num([self.parameterisation.theta_slopes(row) for row in v])
             gradients = gradients @ np.linalg.pinv(slopes, 1e-14)
         return (values, gradients) if np.ndim(theta) == 2 else (values[0], gradients[0])
 
@@ -117,7 +117,7 @@ class Objective:
     def start_from(self, theta: ArrayLike, z: Array) -> None:
         """Follow the modes that an ``Estimate`` found, where a subject may have several."""
         if self.method.is_conditional:
-            v = self.placement.to_v(np.atleast_2d(np.asarray(theta, dtype=float)))
+            v = self.parameterisation.to_v(np.atleast_2d(np.asarray(theta, dtype=float)))
             self._settle(v, self.evaluate(v, None, self._in_each_class(z)))
 
     @np.errstate(all="ignore")
@@ -167,7 +167,7 @@ class Objective:
 
     def factors(self, v: Array) -> Array:
         """Each subject's L at one v."""
-        return self.placement.split(self._slots(v[None])[0, 0])[1]
+        return self.parameterisation.split(self._slots(v[None])[0, 0])[1]
 
     def evaluate(self, v: Array, near: Expansion | None, z: Array | None = None) -> Evaluation:
         """The objective at ``(B, P)`` v.
@@ -198,12 +198,12 @@ class Objective:
         marginals, expansions = zip(*self._in_parts(of_part, v), strict=True)
         values, d_centre, d_factor, _ = _joined(marginals)
         d_slots = np.concatenate(
-            [d_centre, d_factor[:, self.placement.rows, self.placement.columns]], 1
+            [d_centre, d_factor[:, self.parameterisation.rows, self.parameterisation.columns]], 1
         )
         shares = None
         if self._classes:
             values, d_slots, shares = self._over_classes(v, values, d_slots)
-        gradients = self.placement.pull_back(v, d_slots.reshape(len(v), n_ids, -1))
+        gradients = self.parameterisation.pull_back(v, d_slots.reshape(len(v), n_ids, -1))
         values = values.reshape(len(v), n_ids)
         if not np.isfinite(np.add.reduce(values, None) + np.add.reduce(gradients, None)):
             failed = ~np.isfinite(values + gradients.sum(2))
@@ -253,7 +253,7 @@ class Objective:
 
     def hessian_by(self, of: Callable[..., Array], v: Array, z: Array | None) -> Array:
         """The same, by either function of ``fisher``."""
-        edges, n_ids = self.placement.jacobian(v), self.likelihood.n_ids
+        edges, n_ids = self.parameterisation.jacobian(v), self.likelihood.n_ids
         weights = np.broadcast_to(edges.weights, (n_ids, len(edges.slots)))
         z = self._in_each_class(np.zeros((n_ids, self.likelihood.n_effects)) if z is None else z)
         hessian: Any = 0.0
@@ -264,7 +264,7 @@ class Objective:
             hessian, weights = 2 * scores.T @ scores, (roots * weights).reshape(self._n_rows, -1)
 
         def of_part(rows: slice, cohort: Cohort) -> Array:
-            return of(cohort, z[rows], edges.slots, weights[rows], self.placement)
+            return of(cohort, z[rows], edges.slots, weights[rows], self.parameterisation)
 
         hessian = hessian + sum(self._in_parts(of_part, v[None], Cohort))
         return edges.targets.T @ hessian @ edges.targets
@@ -272,7 +272,7 @@ class Objective:
     @np.errstate(all="ignore")
     def _at(self, theta: ArrayLike) -> tuple[Array, Evaluation]:
         points = np.atleast_2d(np.asarray(theta, dtype=float))
-        v = self.placement.to_v(points)
+        v = self.parameterisation.to_v(points)
         lower, upper = self.likelihood.flat.support()
         v[((points < lower) | (points > upper)).any(1)] = np.nan
         if self._latest is not None and np.array_equal(v, self._latest[0]):
@@ -297,7 +297,7 @@ class Objective:
 
     def _slots(self, v: Array) -> Array:
         """``(B, C, S, n_slots)``."""
-        slots = self.placement.slots(v)
+        slots = self.parameterisation.slots(v)
         if slots.shape[1] < self.likelihood.n_ids:
             slots = slots.repeat(self.likelihood.n_ids, 1)
         if self._classes is None:
@@ -333,7 +333,9 @@ class Objective:
         def of_part(part: tuple[int, slice, SubjectLikelihoods]) -> Result:
             first, rows, subjects = part
             own = slots[first : first + at_once].reshape(-1, slots.shape[3])[rows]
-            cohort = (kind or self.method.cohort)(subjects, self._dims, *self.placement.split(own))
+            cohort = (kind or self.method.cohort)(
+                subjects, self._dims, *self.parameterisation.split(own)
+            )
             return work(rows, cohort)
 
         firsts = range(0, len(v), at_once)

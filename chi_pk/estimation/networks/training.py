@@ -15,7 +15,7 @@ from chi_pk.arrays import Array, Indices, Mask
 from chi_pk.estimation.coordinates import Coordinates
 from chi_pk.estimation.methods import FOCEI
 from chi_pk.estimation.networks.weight_starts import Starts
-from chi_pk.estimation.omega_parameterisation import Placement
+from chi_pk.estimation.omega_parameterisation import Parameterisation
 from chi_pk.estimation.weight_scales import Scaling
 from chi_pk.estimation.weight_search import MAX_ITERATIONS, TOLERANCE, WINDOW
 from chi_pk.likelihood.likelihood import Likelihood
@@ -79,7 +79,9 @@ class _Batch:
     def __init__(self, likelihood: Likelihood, starts: Starts, thetas: Array, limit: int):
         self._likelihood, self._limit, flat = likelihood, limit, likelihood.flat
         self.thetas, self.values = thetas, np.full(len(thetas), np.nan)
-        self._coordinates = coordinates = Coordinates(likelihood, Placement(likelihood), thetas[0])
+        self._coordinates = coordinates = Coordinates(
+            likelihood, Parameterisation(likelihood), thetas[0]
+        )
         reach = coordinates.reach(coordinates.start)
         self._scaling = Scaling(likelihood, starts.units, reach)
         self._first, self._rows = thetas[0].copy(), np.arange(len(thetas))  # those still running

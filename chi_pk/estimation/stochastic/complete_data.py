@@ -10,7 +10,7 @@ import numpy as np
 
 from chi_pk.arrays import Array, Mask
 from chi_pk.estimation.coordinates import LINEAR_BELOW, Coordinates
-from chi_pk.estimation.omega_parameterisation import Placement
+from chi_pk.estimation.omega_parameterisation import Parameterisation
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.population.flat import Evaluation
 
@@ -40,7 +40,10 @@ class CompleteData:
 
     def __init__(self, likelihood: Likelihood, start: Array):
         self.likelihood, self.subjects, self.flat = likelihood, likelihood.subjects, likelihood.flat
-        self.start, self.coordinates = start, Coordinates(likelihood, Placement(likelihood), start)
+        self.start, self.coordinates = (
+            start,
+            Coordinates(likelihood, Parameterisation(likelihood), start),
+        )
         # Outside the Gaussian family, a parameter's only scale is its own size.
         self._unscaled = np.array(
             [
@@ -78,7 +81,9 @@ class CompleteData:
     def jacobian(self, x: Array) -> Array:
         """∂θ/∂x, with a row for each x."""
         coordinates = self.coordinates
-        return (coordinates.placement.theta_slopes(coordinates.to_v(x)) * coordinates.slopes(x)).T
+        return (
+            coordinates.parameterisation.theta_slopes(coordinates.to_v(x)) * coordinates.slopes(x)
+        ).T
 
     def population(self, theta: Array, z: Array, separately: bool = True) -> Evaluation:
         """The population model at these draws."""

@@ -162,7 +162,7 @@ def _middle(xs: Array, coordinates: Coordinates) -> Array:
     """The iterates' mean, or a bound on which most of them lie."""
     median = np.median(xs, 0)
     x = np.where((median == [coordinates.lower, coordinates.upper]).any(0), median, xs.mean(0))
-    for block in coordinates.placement.blocks:
+    for block in coordinates.parameterisation.blocks:
         block.put_mean(xs, x)
     return x
 
@@ -174,7 +174,7 @@ def _travel(xs: Array, state: State, score: Score) -> float:
     """
     coordinates = state.coordinates
     ends = np.array([_middle(half, coordinates) for half in np.array_split(xs, 2)])
-    for block in coordinates.placement.blocks:
+    for block in coordinates.parameterisation.blocks:
         ends[:, block.sds] = [coordinates.to_theta(end)[block.sds] for end in ends]
         ends[:, block.correlations] = 0
     scales, axes = state.whitening(score.by_chain.mean(0), score)
