@@ -54,7 +54,10 @@ def beside_release(args: Any) -> Iterator[harness.Row]:
 
 
 def compared(own: harness.Row, peer: harness.Row, is_noisy: bool) -> harness.Row:
-    gain, change = peer["ofv"] - own["ofv"], (pd.Series(own["se"]) / peer["se"] - 1).abs().max()
+    gain, change = (
+        peer["ofv"] - own["ofv"],
+        (pd.Series(own["se"]) / pd.Series(peer["se"]) - 1).abs().max(),
+    )
     faults = {
         "not converged": not own["converged"],
         "higher": gain < (-3 if is_noisy else -0.01),

@@ -32,7 +32,9 @@ def saturable(noise, text=SATURABLE):
 @pytest.mark.parametrize("noise", [0.1, 1e-4])
 def test_the_solver_is_as_exact_as_the_residuals_need(noise):
     fit = saturable(noise).fit("focei")
-    exact = saturable(noise, SATURABLE + 'solver("auto", rel_tol=1e-11)').fit("focei", fit.estimates)
+    exact = saturable(noise, SATURABLE + 'solver("auto", rel_tol=1e-11)').fit(
+        "focei", fit.estimates
+    )
     assert fit.converged
     assert fit.ofv == pytest.approx(exact.ofv, abs=0.01)
     assert_allclose(fit.infer()["se"], exact.infer()["se"], rtol=0.02)
