@@ -47,7 +47,7 @@ def run_demo(folder: Path, seed: int) -> Demo:
     with warnings.catch_warnings(action="ignore", category=chi.ConvergenceWarning):
         posterior = problem.sample(seed=seed)
     verdict = judge(posterior)
-    table = formatted_summary(chi.summary(posterior[problem.get_parameter_names()]))
+    table = formatted_summary(chi.summary(problem.parameter_draws(posterior)))
 
     posterior_path = free_path(folder / "theophylline.nc", ".html")
     page_path = posterior_path.with_suffix(".html")

@@ -53,6 +53,10 @@ class Fitted:
         table = pd.DataFrame({"estimate": quantities.of(fit.theta)}, quantities.labels)
         return table.iloc[quantities.order]
 
+    def for_readers(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table with the rows of ``estimates``, under the names of the report."""
+        return table.rename(index=self.fit.likelihood.quantities.title)
+
     def text(self) -> str:
         """For a terminal."""
         if self.uncertainty == "sandwich":
@@ -181,6 +185,10 @@ class Sampled:
         return pd.concat(
             [summary(own) for own in (self._named, self.posterior[others]) if len(own)]
         )
+
+    def for_readers(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table with the rows of ``estimates``, under the names of the report."""
+        return table.drop(index=list({*self.posterior} - {*self._named}), errors="ignore")
 
     @cached_property
     def _named(self) -> "xr.Dataset":

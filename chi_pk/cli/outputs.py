@@ -49,7 +49,7 @@ def write_outputs(
     if "truth" in record:
         text = "The run file generated the data from these true values."
         compared = against(pd.Series(record["truth"], dtype=float), outcome.estimates)
-        sections.append(table_section("Against the truth", text, compared))
+        sections.append(table_section("Against the truth", text, outcome.for_readers(compared)))
     if folder is not None:
         with attempt("Tables"):
             for stem, table in outcome.tables().items():

@@ -65,7 +65,7 @@ def run(
             record = _write_record(folder, outcome, origin, compared)
             say(outcome.text())
             if compared is not None:
-                say(f"\nAgainst the truth:\n{as_text(compared)}")
+                say(f"\nAgainst the truth:\n{as_text(outcome.for_readers(compared))}")
                 used = without_unused(file.problem.model, file.problem.likelihood().study)
                 write_table(used.table.to_frame().drop(columns="TAD"), folder / "data.csv")
             if not outcome.interrupted:

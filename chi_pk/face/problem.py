@@ -68,8 +68,7 @@ class ProblemModellingController(ProblemDefinition):
             networks, the number of ``restarts``.
         """
         settings = Settings.checked(method, use_prior, max_iterations, seed, options)
-        # Without a seed, networks start from their own.
-        if settings.method.is_stochastic and not self.likelihood().weights.networks:
+        if settings.method.is_stochastic:
             settings = Settings.checked(method, use_prior, max_iterations, noted(seed), options)
         task, estimate = fitting.fit(self.likelihood(), settings, initial, omega, bounds, display)
         if task.has_failed(estimate):
@@ -224,6 +223,7 @@ class ProblemModellingController(ProblemDefinition):
         individual: Any = None,
         new_subjects: bool = False,
         use_levels: bool = False,
+        n_draws: int | None = None,
     ) -> "xr.Dataset":
         """Each output, a measurement ``DV`` and any ``variables``, over ``(chain, draw, record)``.
 
@@ -234,12 +234,13 @@ class ProblemModellingController(ProblemDefinition):
         :param new_subjects: Draw all subjects from the population, whatever their ID.
         :param use_levels: Update each subject by its levels in ``events``, as ``exposure`` does.
             By default they are what the predictions are compared with.
+        :param n_draws: For a fit. The default is 4,000, and less for over 50 subjects.
         """
         from chi_pk.posteriors.forecasting import given_levels
         from chi_pk.posteriors.generating import generate
 
         rng = np.random.default_rng(seed)
-        drawn = self._posterior(posterior, individual, rng)
+        drawn = self._posterior(posterior, individual, rng, n_draws)
         subjects = drawn.subjects(events, individual, new_subjects)
         return generate(given_levels(subjects, rng) if use_levels else subjects, variables, rng)
 
@@ -254,19 +255,20 @@ class ProblemModellingController(ProblemDefinition):
         seed: Seed = None,
         individual: Any = None,
         new_subjects: bool = False,
+        n_draws: int | None = None,
     ) -> "xr.Dataset":
         """Measures of a noise-free curve in a time window, over ``(chain, draw, individual)``.
 
         They are ``auc``, ``average``, ``peak``, ``peak_time``, ``minimum``, the ``trough`` and
         ``half_life`` at the window's end, and the ``time_above`` a level. The window is by default
-        from a subject's first record to its last. Subjects are as in ``generate``. Levels in
-        ``events`` update their subject, unless ``new_subjects`` is set.
+        from a subject's first record to its last. Subjects and ``n_draws`` are as in ``generate``.
+        Levels in ``events`` update their subject, unless ``new_subjects`` is set.
         """
         from chi_pk.posteriors.forecasting import given_levels
         from chi_pk.posteriors.generating import exposure
 
         rng = np.random.default_rng(seed)
-        drawn = self._posterior(posterior, individual, rng)
+        drawn = self._posterior(posterior, individual, rng, n_draws)
         subjects = drawn.subjects(events, individual, new_subjects)
         subjects = subjects if new_subjects else given_levels(subjects, rng)
         return exposure(subjects, window, variable, above, rng)
@@ -415,11 +417,15 @@ class ProblemModellingController(ProblemDefinition):
             raise TypeError("This takes a posterior. A fit has its own, of the same name.")
         return PosteriorTables(Posterior(self.likelihood(), posterior, with_data=with_data))
 
-    def _posterior(self, result: Any, individual: Any, rng: np.random.Generator) -> "Posterior":
+    def _posterior(
+        self, result: Any, individual: Any, rng: np.random.Generator, n_draws: int | None = None
+    ) -> "Posterior":
         """A posterior of this problem, or a fit with its own model and data."""
         from chi_pk.posteriors.drawn_subjects import Posterior
         from chi_pk.posteriors.fit_draws import FitPosterior
 
         if isinstance(result, Fit):
-            return FitPosterior.of(result, individual, rng)
+            return FitPosterior.of(result, individual, rng, n_draws)
+        if n_draws is not None:
+            raise ValueError("n_draws is for a fit. Thin a posterior with its method isel.")
         return Posterior(self.likelihood(), result, individual)

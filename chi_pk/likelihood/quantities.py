@@ -77,6 +77,21 @@ class Quantities:
         return sorted(range(len(keys)), key=keys.__getitem__)
 
     @cached_property
+    def slopes(self) -> dict[str, str]:
+        """By label, what readers' tables call components' covariate effects, as ``WT on CL``."""
+        titles = {}
+        named = [
+            (role, str(name)) for role, name in zip(self.roles, self.source_names, strict=True)
+        ]
+        targets = {(role.kind, role.dims): f"{name} " for role, name in named}
+        for role, name in named if self._from_components else ():
+            target = targets.get((str(role.acts_on), role.dims), "")
+            if role.acts_on in (*CENTRES, *SPREADS) and target and name.startswith(target):
+                part = "the SD of " * (role.acts_on in SPREADS) + self.dims[role.dims[0]]
+                titles[name] = f"{name.removeprefix(target)} on {part}"
+        return titles
+
+    @cached_property
     def adjustable(self) -> list[int]:
         """The dimensions that are not fixed at one value for everybody."""
         n, constants = len(self.names), self.plan.constants
@@ -101,6 +116,7 @@ class Quantities:
                 places[f"Omega {b}, {a}"] = source, True
                 places[f"Correlation {b}, {a}"] = places[f"Correlation {a}, {b}"] = source, False
             places[label] = source, is_other or bool(self._is_stated[source])
+            places[self.title(label)] = places[label]
         places |= {name: (index, False) for index, name in enumerate(self.names)}
         for source, name in enumerate(self.source_names):
             places |= {} if name is None else {name: (source, bool(self._is_stated[source]))}
@@ -117,6 +133,10 @@ class Quantities:
                 + suggestion(name, known)
             )
         return self.places[name]
+
+    def title(self, label: str) -> str:
+        """A label as readers' tables show it."""
+        return self.slopes.get(label, label)
 
     def effect_name(self, dim: int) -> str:
         """What results call a column's random effect."""

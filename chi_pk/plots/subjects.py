@@ -145,7 +145,7 @@ class Gallery:
         curves = checked(curves, "ID", "TIME")
         if max(observations["DVID"].nunique(), curves["DVID"].nunique()) > 1:
             raise ValueError("The tables hold several outputs. Give the rows of one DVID.")
-        observations = observations[observations["ID"].isin(curves["ID"])]
+        observations = observations[observations["ID"].isin(curves["ID"].unique())]
         measured, modelled = _by_subject(observations), _by_subject(curves)
         has_doses = doses is not None and not doses.empty
         given = _by_subject(checked(doses, "ID", "TIME", "AMT")) if has_doses else {}

@@ -65,8 +65,8 @@ class Posterior:
         """The subjects who have their own draws."""
         return self.draws.ids if self.fitted.flat.n_hierarchical_dim else self.fitted.ids
 
-    def with_more_draws(self, n: int) -> "Posterior":
-        """With ``n`` draws, if more can be made."""
+    def with_draws(self, n: int) -> "Posterior":
+        """With ``n`` draws, if they can be made anew."""
         return self
 
     def blocks(self, size: int, task: str) -> Iterator[slice]:

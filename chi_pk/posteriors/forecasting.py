@@ -62,7 +62,7 @@ class Forecasts(DrawnSubjects):
     @np.errstate(all="ignore")
     def _reweight(self, chosen: Mask, is_new: Mask, rng: np.random.Generator) -> None:
         """The proposals are the draws themselves, each with several of whatever is new in it."""
-        finer = self.posterior.with_more_draws(N_PROPOSALS)
+        finer = self.posterior.with_draws(N_PROPOSALS)
         proposals, n = DrawnSubjects(finer, self.likelihood, self.labels), len(finer.theta)
         likelihoods, places = self.likelihood.subjects, np.flatnonzero(chosen)
         order = likelihoods.pointwise_order

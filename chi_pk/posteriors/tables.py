@@ -32,7 +32,8 @@ class PosteriorTables:
         """The result of ``problem.parameter_draws``."""
         posterior, free = self._posterior, set(self._likelihood.quantities.labels)
         values = population_values(self._likelihood, posterior.theta)
-        values = {name: own for name, own in values.items() if name in free}
+        title = self._likelihood.quantities.title
+        values = {title(name): own for name, own in values.items() if name in free}
         if formulas:
             derived = Derived(self._likelihood, formulas)
             values |= dict(zip(derived.names, derived(posterior.theta).T, strict=True))

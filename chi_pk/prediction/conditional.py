@@ -1,8 +1,9 @@
-"""One subject's parameters given its data, by importance resampling."""
+"""A subject's parameters given its data, by importance resampling."""
 
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
+from chi_pk.estimation.linearising.objective import Objective
 from chi_pk.estimation.methods import LAPLACE
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.likelihood.subjects import SubjectLikelihoods
@@ -14,6 +15,8 @@ PROPOSALS = (21_000, 9_000, 30_000)
 AT_ONCE = 2000
 FEWEST_EFFECTIVE = 400
 N_SCOUTS, N_LIKELIEST = 20_000, 50
+# Subjects that are drawn together get these for each draw that is wanted, and for at least so many.
+SHARED_PROPOSALS, FEWEST_WANTED = (1, 0.25, 0.25), 1600
 
 
 @np.errstate(all="ignore")
@@ -39,8 +42,11 @@ def conditional_draws(
         return np.fmax(_scores(likelihood, psi) + log_density[:, None], -np.inf)
 
     standard = [i for i, dim in enumerate(flat.hierarchical_dims) if dim in flat.gaussian_dims]
-    sampler = Importance(log_joint, _guess(likelihood, middle, rng), standard, rng)
-    z, _, log_weights = sampler.draw(PROPOSALS)
+    if likelihood.gaussian:
+        guess = _laplace(LAPLACE.objective(likelihood), middle)
+    else:
+        guess = _scouted(likelihood, middle, rng)
+    z, _, log_weights = Importance(log_joint, guess, standard, rng).draw(PROPOSALS)
     shares = shares_of(log_weights[:, 0])
     if not 1 / squares(shares) > FEWEST_EFFECTIVE:
         raise ValueError(
@@ -51,6 +57,35 @@ def conditional_draws(
     return rows[chosen], in_drawn_classes(subjects, population(z[chosen], rows[chosen])[0], rng)
 
 
+@np.errstate(all="ignore")
+def draws_together(likelihood: Likelihood, theta: Array, n: int, rng: np.random.Generator) -> Array:
+    """``(n, n_subjects, n_dim)``: ψ of many subjects with normal effects, from few proposals.
+
+    It is NaN for one whom these do not serve, and who needs ``conditional_draws``.
+    """
+    flat, objective = likelihood.flat, LAPLACE.objective(likelihood)
+
+    def psi_of(z: Array) -> Array:
+        return flat.evaluate(np.tile(theta, (len(z), 1)), z).psi
+
+    def log_joint(z: Array) -> Array:
+        return np.fmax(_scores(likelihood, psi_of(z)) - 0.5 * squares(z), -np.inf)
+
+    wanted, standard = max(n, FEWEST_WANTED), list(range(flat.n_hierarchical_dim))
+    sampler = Importance(log_joint, _laplace(objective, theta), standard, rng)
+    z, _, log_weights = sampler.draw([2 * int(wanted * own / 2) for own in SHARED_PROPOSALS])
+    psi = np.full((n, likelihood.n_ids, flat.n_dim), np.nan)
+    shares = np.array([shares_of(own) for own in log_weights.T])
+    is_served = (1 / squares(shares) > wanted / 2) & ~objective.has_rival_modes(theta)
+    chosen = np.zeros(psi.shape[:2], np.int64)
+    for subject in np.flatnonzero(is_served):
+        # Evenly spaced points choose each proposal as nearly as can be in its share.
+        points = (rng.permutation(n) + rng.random()) / n
+        chosen[:, subject] = np.searchsorted(shares[subject].cumsum()[:-1], points)
+    psi[:, is_served] = psi_of(np.take_along_axis(z, chosen[..., None], 0))[:, is_served]
+    return psi
+
+
 @np.errstate(divide="ignore")
 def in_drawn_classes(subjects: SubjectLikelihoods, psi: Array, rng: np.random.Generator) -> Array:
     """ψ with any mixture's class drawn, given the subjects' data and their other parameters."""
@@ -59,11 +94,13 @@ def in_drawn_classes(subjects: SubjectLikelihoods, psi: Array, rng: np.random.Ge
     return subjects.classes.assigned(psi, np.log(subjects.class_shares(psi)[1]), rng)
 
 
-def _guess(likelihood: Likelihood, theta: Array, rng: np.random.Generator) -> Gaussians:
-    """Laplace's approximation, or outside the Gaussian family that of the likeliest draws."""
-    if likelihood.gaussian:
-        mode, _, curvature = LAPLACE.objective(likelihood).modes(theta)
-        return Gaussians(mode, root_of(curvature)[0])
+def _laplace(objective: Objective, theta: Array) -> Gaussians:
+    mode, _, curvature = objective.modes(theta)
+    return Gaussians(mode, root_of(curvature)[0])
+
+
+def _scouted(likelihood: Likelihood, theta: Array, rng: np.random.Generator) -> Gaussians:
+    """For a subject outside the Gaussian family: the Gaussian of its likeliest draws."""
     z, psi = likelihood.flat.sample(np.tile(theta, (N_SCOUTS, 1)), rng)
     scores = _scores(likelihood, psi)[:, 0]
     weights = shares_of(np.minimum(scores, np.sort(scores)[-N_LIKELIEST]))

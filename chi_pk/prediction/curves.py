@@ -40,7 +40,7 @@ class Curves:
 
     @np.errstate(all="ignore")
     def breaks(self, starts: Array, ends: Array) -> tuple[Indices, Array]:
-        """Sorted subjects and times: each window's ends, and where the table bends a curve in it."""
+        """Sorted subjects and times: each window's ends, and where the table bends its curve."""
         own, everyone = self.schedule, np.arange(len(starts))
         owners = np.repeat(everyone, np.diff(own.starts))
         doses, firsts, dosed = np.tile(own.doses, 2), own.time[own.is_dose], owners[own.is_dose]

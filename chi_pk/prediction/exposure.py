@@ -34,7 +34,7 @@ _SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))  # values
 _WEIGHTS = chebyshev.chebval(1, chebyshev.chebint(_SERIES, lbnd=-1)) / 2
 _SLOPES = chebyshev.chebval(_NODES, chebyshev.chebder(_SERIES))
 _TO_FINE = chebyshev.chebval(_FINE, _SERIES)
-_FINE_AT_ONCE, _CUT_AT_ONCE, _FIRST_AT_ONCE = 256, 8192, 1 << 15  # cells
+_FINE_AT_ONCE, _CUT_AT_ONCE, _FIRST_AT_ONCE = 1024, 8192, 1 << 15  # cells
 
 
 class Cells(NamedTuple):

@@ -73,7 +73,7 @@ class Variables:
     def alone(self, name: str, dosed: Iterable[int]) -> "Variables":
         """For this name only. The states that neither act on it nor are dosed stay at 0.
 
-        So a concentration needs no solve of its effects, and no steady state of a cumulative hazard.
+        So a concentration needs no solve of its effects, nor a cumulative hazard's steady state.
         """
         dynamics, twin = self._dynamics, copy.copy(self)
         if not isinstance(dynamics, Equations) or (own := dynamics.description).events:

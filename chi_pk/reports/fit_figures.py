@@ -159,6 +159,7 @@ class FitFigures:
             [row.theta for row in self._fit.estimate.history], (len(table), len(quantities.labels))
         )
         values = pd.DataFrame(quantities.of(thetas), table.index, quantities.labels).iloc[:, shown]
+        values = values.rename(columns=quantities.title)
         return pd.concat([table.set_axis(["OFV", "Gradient"], axis=1), values], axis=1)
 
     @cached_property

@@ -218,7 +218,9 @@ def _derived(
     if not formulas:
         return []
     table = report.derived_cells(fit.derive(formulas, _method(fit)), formulas, units)
-    text = "Formulas in the estimates." + " Their errors are by the delta method." * ("SE" in table)
+    text = "Formulas in the estimates."
+    if "SE" in table:
+        text += " Their errors are by the delta method, with no allowance for few subjects."
     return [("Derived quantities", lambda: Section("", text, table=table))]
 
 
@@ -246,7 +248,8 @@ def _correlations(fit: Result) -> list[Section]:
         return [Section("", f"{text} Their condition number is {fit.condition_number():.3g}.")]
     if len(matrix) < 2:
         return []
-    table = matrix.map("{:.2f}".format)
+    title = fit.likelihood.quantities.title
+    table = matrix.map("{:.2f}".format).rename(index=title, columns=title)
     table = table.where(np.tri(len(matrix), k=-1, dtype=bool), "").iloc[1:, :-1]
     fold = f"Correlations of the estimates (condition number {fit.condition_number():.3g})"
     return [

@@ -88,7 +88,10 @@ def scale_notes(table: pd.DataFrame) -> list[str]:
     notes = {
         "^Omega ": "An Omega is the variance of a random effect, or the covariance of two.",
         r"(^| )Sigma\b": "A Sigma is a standard deviation of the residual error, not a variance.",
-        "^Log mean ": "A Log mean that names a covariate is its slope on the log scale.",
+        " on ": (
+            "A row such as WT on CL is a covariate's slope, on the parameter's own scale: that of "
+            "the logarithm, if it is log-normal."
+        ),
     }
     found = [text for sign, text in notes.items() if any(re.search(sign, n) for n in table.index)]
     if "Variability" in table:
@@ -116,7 +119,9 @@ def shown_table(
             table.loc[own.name, "SE"] = "fixed" if n_fixed == n else f"{n_fixed:,} fixed"
     if start is not None:
         quantities = fit.likelihood.quantities
-        values = dict(zip(quantities.labels, quantities.of(start), strict=True))
+        values = dict(
+            zip(map(quantities.title, quantities.labels), quantities.of(start), strict=True)
+        )
         table.insert(0, "Initial", [f"{values[n]:.4g}" if n in values else "" for n in table.index])
     return with_subjects(table.dropna(axis=1, how="all").fillna(""), fit.likelihood.ids)
 

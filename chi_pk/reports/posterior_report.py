@@ -24,7 +24,7 @@ from chi_pk.posteriors.tables import PosteriorTables
 from chi_pk.reports import report
 from chi_pk.reports.fit_summary import as_cells, scale_notes, with_subjects
 from chi_pk.reports.forests import forest_parts
-from chi_pk.reports.subjects import BLOCK, SubjectParts, misfits
+from chi_pk.reports.subjects import SubjectParts, misfits
 from chi_pk.results.derived import derive
 from chi_pk.results.study_tables import StudyTables
 from chi_pk.results.subjects import curves_of
@@ -36,7 +36,7 @@ from chi_pk.sampling.summary import main_names, summary
 PREDICTED_DRAWS, PRIOR_DRAWS = 500, 20_000
 LEVEL = 0.95
 _HEADINGS = {"Estimate": "Median", "SE": "SD"}
-FEW_DRAWS = 100  # for the curves of many subjects
+N_CURVES, FEWEST_DRAWS = 10_000, 100  # behind the bands of all subjects, and of each
 
 
 def posterior_report(
@@ -167,7 +167,10 @@ def _renamed(samples: xr.Dataset, fitted: Likelihood) -> xr.Dataset:
     names = {
         old: new
         for old, new, role in zip(
-            quantities.public, quantities.labels, quantities.roles, strict=False
+            quantities.public,
+            map(quantities.title, quantities.labels),
+            quantities.roles,
+            strict=False,
         )
         if old in samples.data_vars and old != new and role.kind != "correlation"
     }
@@ -215,7 +218,7 @@ def _curves(
     psi: Callable[[], Array], tables: StudyTables, grid: int, subjects: Indices
 ) -> pd.DataFrame:
     likelihood = tables.likelihood
-    step = math.ceil(len(psi()) / FEW_DRAWS) if likelihood.n_ids > BLOCK else 1
+    step = math.ceil(len(psi()) / max(N_CURVES / likelihood.n_ids, FEWEST_DRAWS))
     columns = {f"Draw {i}": own for i, own in enumerate(psi()[::step])}
     curves = curves_of(likelihood, likelihood.samples.labels, grid, subjects, columns)
     lower, median, upper = np.quantile(curves[list(columns)], [0.05, 0.5, 0.95], axis=1)

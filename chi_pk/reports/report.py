@@ -110,10 +110,11 @@ def model_lines(model: Model, tables: StudyTables) -> list[str]:
     """Its text, and what can be said of the parts that have none."""
     if model.from_components:
         comments = dict(comments_of(getattr(model.dynamics, "text", None) or ""))
-        listed = {*tables.likelihood.quantities.source_labels, *model.shared}
+        quantities = tables.likelihood.quantities
+        listed = {*quantities.source_labels, *model.shared}
         for label, name in names_in_text(model).items():
             if label in listed and name != label:
-                comments.setdefault(name, ((), f"# In the tables: {label}"))
+                comments.setdefault(name, ((), f"# In the tables: {quantities.title(label)}"))
         model = model.changed(comments=comments)
     return [*str(model).splitlines(), *(f"# {line}" for line in _behind_placeholders(model))]
 

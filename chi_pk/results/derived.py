@@ -48,6 +48,7 @@ class Derived:
         inputs = list(population_values(likelihood, np.empty((0, len(likelihood.names)))))
         keys = {name: f"<{i}>" for i, name in enumerate(inputs)}
         known = {short(name): key for name, key in keys.items()} | keys
+        known |= {likelihood.quantities.title(name): key for name, key in keys.items()}
         trees: dict[str, Expression] = {}
         for name, text in zip(self.names, formulas.values(), strict=True):
             if name in known and text != name:

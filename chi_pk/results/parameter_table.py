@@ -66,7 +66,7 @@ def described(
         table.attrs = errors.attrs
     for end in ("lower", "upper"):
         table[f"cv_{end}"] = _cv(table[end]).where(table["cv"].notna())
-    return table
+    return table.rename(index=quantities.title)
 
 
 def errors_by(fit: Estimates, uncertainty: Any, level: float, seed: Seed) -> pd.DataFrame | None:

@@ -76,7 +76,7 @@ class Precision:
         for name in names:
             index = self._fitted.names.index(name)
             role, value = self._quantities.roles[index], self._theta[index]
-            label = self._quantities.labels[index]
+            label = self._quantities.title(self._quantities.labels[index])
             if is_routine and self.unidentified[index]:
                 continue
             if role.kind == "correlation" and not self._fitted.bounded[index]:
@@ -292,7 +292,8 @@ class Precision:
         return jackknife(statistic, self._fitted.subjects.counts > 0)
 
     def _not_identified(self) -> list[str]:
-        names = [self._quantities.labels[index] for index in np.flatnonzero(self.unidentified)]
+        labels = (self._quantities.labels[index] for index in np.flatnonzero(self.unidentified))
+        names = list(map(self._quantities.title, labels))
         return [f"The data cannot identify {', '.join(names)}."] if names else []
 
     def _warn(self) -> None:

@@ -17,7 +17,7 @@ from chi_pk.estimation.result import Estimate
 from chi_pk.estimation.task import Task
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.model.dependence import static_variables
-from chi_pk.prediction.exposure import QUANTITIES, Windows, checked_levels
+from chi_pk.prediction.exposure import QUANTITIES, Windows, checked_levels, dosing_window
 from chi_pk.prediction.grids import Periods, Points, curves
 from chi_pk.prediction.known_subjects import carry_over, following
 from chi_pk.prediction.simulation import sample_frame
@@ -168,7 +168,11 @@ class Individuals:
     ) -> pd.DataFrame:
         """The result of ``Fit.exposure``."""
         if isinstance(events, Regimen):
-            events = following(events, self.likelihood, np.arange(self.likelihood.n_ids))
+            own = self.forecast(following(events, self.likelihood, np.arange(len(self.psi))))
+            records = own.likelihood.records
+            if window is None and len(records.time) == records.n_subjects:  # They span no time.
+                window = dosing_window("", records, None)
+            return own.exposure(None, window, variable, above)
         if events is not None:
             return self.forecast(events).exposure(None, window, variable, above)
         windows, levels = Windows(self.likelihood, variable, window), checked_levels(above)

@@ -204,7 +204,8 @@ class RunFile:
         likelihood = self.problem.likelihood()
         quantities, theta = likelihood.quantities, complete_theta(likelihood, *self.given_values())
         values = dict(zip(quantities.public, quantities.as_declared(theta), strict=True))
-        return pd.Series(values | dict(zip(quantities.labels, quantities.of(theta), strict=True)))
+        values |= dict(zip(quantities.labels, quantities.of(theta), strict=True))
+        return pd.Series(values | {quantities.title(name): own for name, own in values.items()})
 
     @cached_property
     def _built(self) -> tuple[Problem, Data]:

@@ -18,7 +18,8 @@ def test_the_demo_gives_the_posterior_and_keeps_earlier_results(tmp_path):
     (tmp_path / "theophylline.html").write_text("mine")
     result = run("demo", "--out", tmp_path)
     assert result.exit_code == 0, result.output
-    assert "Log mean CL" in result.stdout
+    assert "Omega CL" in result.stdout
+    assert "Log mean" not in result.stdout
     assert "theophylline-2.nc" in result.stdout
     assert (tmp_path / "theophylline.html").read_text() == "mine"
     assert "Subject 12" in (tmp_path / "theophylline-2.html").read_text(encoding="utf-8")

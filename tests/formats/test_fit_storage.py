@@ -98,7 +98,7 @@ def test_a_table_keeps_how_it_is_read(tmp_path):
 def test_the_format_has_every_field():
     """A field that is added to one of these classes must be listed for files too."""
     listed = {kind: set(held.values()) for kind, held in RECORDS.values()} | {
-        Cells: {*plain_data.CELLS, "columns", "conventions", "repeated", "reading"},
+        Cells: {*plain_data.CELLS, "columns", "conventions", "repeated", "reading", "file"},
         Reading: plain_data.READING,
         Conventions: plain_data.CONVENTIONS,
         Study: {*plain_data.LABELS, "table", "long_format"},

@@ -188,6 +188,21 @@ def test_a_pair_that_does_not_start_with_its_residual_is_refused(covariate_fit, 
         covariate_fit.plot("residuals", pairs=pairs)
 
 
+def test_a_slope_has_one_name_for_readers_and_calls_take_its_own_too(covariate_fit, tmp_path):
+    own, title = "Log mean V SEX", "SEX on V"
+    row = covariate_fit.parameter_table().loc[title, ["estimate", "se"]]
+    assert row.tolist() == covariate_fit.infer().loc[own, ["estimate", "se"]].tolist()
+    derived = covariate_fit.derive({"old": f"`{own}`", "new": f"`{title}`"}, None)
+    assert derived["estimate"].tolist() == [row["estimate"]] * 2
+    problem = covariate_fit.problem
+    problem.fix_parameters({title: 0.1})
+    assert own not in problem.get_parameter_names()
+    covariate_fit.report(tmp_path / "page.html", vpc=False)
+    for text in (str(covariate_fit), body(tmp_path / "page.html")):
+        assert title in text
+        assert own not in text
+
+
 def test_covariate_effects_follow_their_formulas(covariate_fit):
     effects = covariate_fit.covariate_effects(n=4000).set_index(["parameter", "value"])
     assert len(effects) == 5

@@ -57,6 +57,10 @@ def test_effects_on_exposure(fit):
     assert fit.plot("forest", regimen=DAILY).data
 
 
+def test_a_series_of_doses_is_judged_in_its_last_interval(fit):
+    assert_allclose(fit.exposure(DAILY)["auc"], 100 / fit.individual_parameters["CL"], rtol=1e-6)
+
+
 def test_a_derived_column_and_a_dose_follow_their_source():
     cells = chi.read_events(study()).cells
     events = chi.EventTable(with_derived(cells, "LWT", "log(WT / 70)"))

@@ -133,6 +133,15 @@ class Objective:
         psi = self.psi(np.asarray(theta, dtype=float), z, found)
         return Modes(z, psi, precision_of(factors, information))
 
+    @np.errstate(all="ignore")
+    def has_rival_modes(self, theta: ArrayLike) -> Mask:
+        """Which subjects have a second mode that comes close to the first, or a second class."""
+        v, found = self._at(theta)
+        assert found.expansion is not None
+        best, rival = self._highest_modes(v[0], found.expansion.z)
+        has_rival = (best != rival).any(1)[self.likeliest(found)]
+        return has_rival if found.shares is None else has_rival | (found.shares[:, 0].max(0) < 0.99)
+
     def class_shares(self, theta: ArrayLike) -> Array:
         """``(C, S)``: the probabilities of a mixture's classes, given each subject's data."""
         shares = self._at(theta)[1].shares
