@@ -22,6 +22,7 @@ import numpy as np
 
 from chi_pk.arrays import Array
 from chi_pk.estimation import search
+from chi_pk.estimation.linearising.cohort import Dimensions
 from chi_pk.estimation.methods import FOCEI, SAEM, Method
 from chi_pk.estimation.restraint import WEAK, Restraint, restrained
 from chi_pk.estimation.result import Estimate, Iteration, Monitor
@@ -43,6 +44,8 @@ RESTARTED = (
     " A first search strayed, so this is the best of several starts. It may be far from the one "
     "given."
 )
+MOST_SETTLED = 100  # subjects. With more at kinks, the dips are too many to search in minutes.
+UNSETTLED = ' With this many subjects a restart can end in a lower dip. Compare models by "saem".'
 ADVICE = 'Use fewer random effects, or "saem".'
 
 
@@ -61,6 +64,7 @@ class Recovery:
         self._limit, self._monitor = max_iterations, monitor
         self._restrained: Estimate | None = None
         self._has_restarted = False
+        self._can_settle = likelihood.n_ids <= MOST_SETTLED or not Dimensions(likelihood).has_kinks
 
     @np.errstate(all="ignore")
     def after(self, first: Estimate, start: Array) -> Estimate:
@@ -69,11 +73,13 @@ class Recovery:
         try:
             before = self._search(self._likelihood, start, 0, Monitor(display=False))
             if self._value(first) > self._value(before) - RESOLUTION:  # It began at an end.
-                result = self._settled(before) if first.rough or not first.converged else first
+                is_doubted = first.rough or not first.converged
+                result = self._settled(before) if is_doubted and self._can_settle else first
             else:
                 result = self._from_end(first, start)
-                result = self._settled(result) if result.rough and result.converged else result
-            result.message += RESTARTED * self._has_restarted
+                if result.rough and result.converged and self._can_settle:
+                    result = self._settled(result)
+            result.message += RESTARTED * self._has_restarted + UNSETTLED * (not self._can_settle)
             self._judge(result)
         except KeyboardInterrupt:
             result.converged, result.message, result.interrupted = False, "Interrupted.", True
