@@ -74,6 +74,8 @@ from .formats.tables import write_table as write_table
 from .kernel.threads import set_threads as set_threads
 from .model import priors as priors
 from .model.model import Model as Model
+from .nonmem.run import NonmemRun as NonmemRun
+from .nonmem.run import read_nonmem as read_nonmem
 from .posteriors.scoring import to_arviz as to_arviz
 from .prediction.averaged import AveragedPredictiveModel as AveragedPredictiveModel
 from .prediction.averaged import PAMPredictiveModel as PAMPredictiveModel

@@ -64,7 +64,7 @@ def acting_order(
     return rows[order], time[order][latest(starts_run(keys[order]))]
 
 
-def starts_run(values: Indices) -> Mask:
+def starts_run(values: Indices | Array) -> Mask:
     """Whether each value differs from the one before it."""
     return np.concatenate([[True], values[1:] != values[:-1]])
 

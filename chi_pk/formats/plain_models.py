@@ -67,6 +67,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "mixture": (parts.Mixture, _fields("name probabilities")),
     "level": (parts.Level, _fields("column text")),
     "previous": (parts.Previous, _fields("observation exists")),
+    "before": (parts.Before, _fields("variable formulas")),
     "occasion": (parts.Occasion, _fields("column")),
 }
 _KINDS = {made: kind for kind, (made, _) in RECORDS.items()} | {Model: "model"}

@@ -25,9 +25,10 @@ from chi_pk.data.table import EventTable
 from chi_pk.likelihood.levels import known_levels, marks
 from chi_pk.likelihood.samples import previous_of
 from chi_pk.likelihood.submodels import Submodels
+from chi_pk.model.carrying import by_record
 from chi_pk.model.dynamics import Dynamics
 from chi_pk.model.model import Model
-from chi_pk.model.parts import Level, Occasion, Previous
+from chi_pk.model.parts import Before, Input, Level, Occasion
 from chi_pk.names import name_list
 from chi_pk.symbolic.expressions import Expression, names_in
 from chi_pk.symbolic.formula import Formula
@@ -250,13 +251,20 @@ class Study:
             "entries": any(own.distribution.kind == "event" for own in submodels.measurements),
         }
 
-    def _derived(self, covariate: Level | Previous | Occasion, submodels: Submodels) -> Array:
+    def _derived(self, covariate: Input, submodels: Submodels) -> Array:
         """Its value at each record."""
         table = self.table
         if isinstance(covariate, Occasion):
             return self.occasions(covariate.column)[0]
         if isinstance(covariate, Level):
             return marks(table, covariate, self.levels)
+        if isinstance(covariate, Before):
+            inputs = submodels.model.inputs
+
+            def column(key: str) -> Array:
+                return self._derived(inputs[key], submodels) if key in inputs else table.column(key)
+
+            return by_record(covariate.key, covariate.formulas, column, table.subjects)
         if table.conventions.locf and not submodels.drawn:
             raise ValueError(
                 'Under covariates="locf" a state would get previous() one record late. Use the '

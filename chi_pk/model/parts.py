@@ -169,5 +169,26 @@ class Occasion(Frozen):
     column: str
 
 
+@dataclass(frozen=True)
+class Before(Frozen):
+    """A covariate: a column's or variable's value at the subject's record before; else 0.
+
+    ``formulas`` has those of all the variables that it rests on, which read only the data.
+    """
+
+    variable: str
+    formulas: Mapping[str, Expression] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return f"<before {self.variable}>"
+
+    @staticmethod
+    def variable_of(key: str) -> str | None:
+        """The inverse of ``key``."""
+        return key[len("<before ") : -1] if key.startswith("<before ") else None
+
+
+Input = Level | Previous | Occasion | Before
 # By key: the covariates of the dynamics that are worked out from the table, and are no column.
-Inputs = Mapping[str, Level | Previous | Occasion]
+Inputs = Mapping[str, Input]

@@ -1,7 +1,14 @@
 """The distributions of observations, by the names that a model's text gives them."""
 
 from chi_pk.model.distributions.base import Distribution
-from chi_pk.model.distributions.continuous import Gamma, LogDensity, LogNormal, Normal, StudentT
+from chi_pk.model.distributions.continuous import (
+    Gamma,
+    LogDensity,
+    LogNormal,
+    LogProbability,
+    Normal,
+    StudentT,
+)
 from chi_pk.model.distributions.discrete import (
     Bernoulli,
     Categorical,
@@ -27,6 +34,7 @@ DISTRIBUTIONS: dict[str, type[Distribution]] = {
     "ordinal": Ordinal,
     "event": Event,
     "log_density": LogDensity,
+    "log_probability": LogProbability,
 }
 
 

@@ -218,3 +218,9 @@ class LogDensity(Distribution):
     arguments = ("prediction", "expression")
     density = "expression"
     can_draw = False
+
+
+class LogProbability(LogDensity):
+    """The same for an outcome that is no measurement, so that the OFV leaves out no ln 2π."""
+
+    kind, on_scale = "count", False

@@ -42,7 +42,7 @@ class Population:
         self.declared: dict[str, Parameter] = {}
         self.omegas: list[Parameter] = []
         self.terms: list[Term] = []
-        self._sources: dict[str, bool] = {}  # whether each is an SD
+        self._sources: dict[str, int] = {}  # 0 for a mean or slope, 1 an SD, 2 a correlation
         self._priors: list[tuple[int, Prior]] = []  # with their lines
 
     def declare(self, name: str, call: Call) -> None:
@@ -174,7 +174,7 @@ class Population:
                         raise ValueError(f"a mean is a parameter, or the {links[position]} of one")
                     tree = value
                     typical.append(name_of(value, "a mean"))
-            sources.append(self._source(tree, is_sd=n <= position < 2 * n))
+            sources.append(self._source(tree, min(position // n, 2)))
             shifts += slopes
         values = [self.declared[own].value if isinstance(own, str) else own for own in sources]
         if any(sd is not None and sd < 0 for sd in values[n : 2 * n]) and not shifts:
@@ -190,14 +190,16 @@ class Population:
                 return rest, str(self._source(slope)), covariate
         return None
 
-    def _source(self, tree: ast.expr, is_sd: bool = False) -> Source:
+    def _source(self, tree: ast.expr, role: int = 0) -> Source:
         if not isinstance(tree, ast.Name):
             return number_of(tree, "an entry that is no parameter's name")
         if (name := name_of(tree, "an entry")) not in self.declared:
             raise ValueError(f"{name} is no declared parameter.{suggestion(name, self.declared)}")
-        if name in self._sources and not (is_sd and self._sources[name]):
-            raise ValueError(f"{name} is already part of a block, and only an SD can be shared")
-        self._sources[name] = is_sd
+        if name in self._sources and not (role and self._sources[name] == role):
+            raise ValueError(
+                f"{name} is already part of a block, and only an SD or a correlation can be shared"
+            )
+        self._sources[name] = role
         return name
 
 

@@ -4,9 +4,10 @@ import ast
 from collections.abc import Mapping
 from dataclasses import replace
 
+from chi_pk.model.carrying import carried
 from chi_pk.model.dependence import of_states
 from chi_pk.model.dynamics import Dynamics, Equations, PythonDynamics
-from chi_pk.model.parts import Level, Mixture, Parameter, value_key
+from chi_pk.model.parts import Before, Level, Mixture, Parameter, value_key
 from chi_pk.model.prior import Prior
 from chi_pk.model.specification import Specification
 from chi_pk.model.text import checks
@@ -75,6 +76,7 @@ class _Reader:
         if drawn := outline.mixture:
             mixture = Mixture(drawn.names[0], tuple(trees[drawn.line].values()))
         description, observed = self._parted(whole)
+        description = self._with_carried(description)
         before = outline.dynamics if isinstance(outline.dynamics, Equations) else None
         settings = [call for call in outline.calls if call.function not in _POPULATION]
         unseen = [Parameter(key) for key in self.foundation.weights]
@@ -90,6 +92,24 @@ class _Reader:
             dict(sorted(self.scope.inputs.items())),
             observed,
         )
+
+    def _with_carried(self, description: Description) -> Description:
+        """Give each ``before`` its formulas, and the equations the columns that only it reads."""
+        inputs, columns = self.scope.inputs, set(description.covariates)
+        for key, own in list(inputs.items()):
+            if isinstance(own, Before):
+                with line(self.scope.lines[key]):
+                    inputs[key], read = carried(own.variable, description.derived)
+                    for name in sorted(read - description.derived.keys()):
+                        if name in self.outline.lines or (name[0] == "<" and name not in columns):
+                            raise ValueError(
+                                f"before({own.variable}) may rest on the data's columns, but not "
+                                f"on {name.strip('<>')}"
+                            )
+                        columns.add(self.scope.column(name, "before"))
+        if len(columns) == len(description.covariates):
+            return description
+        return replace(description, covariates=tuple(sorted(columns)))
 
     def _add_late(self, call: Call) -> None:
         """The calls that need all parameters to be declared."""

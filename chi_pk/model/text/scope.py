@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import myokit
 
-from chi_pk.model.parts import Level, Occasion, Previous, value_key
+from chi_pk.model.parts import Before, Input, Level, Occasion, Previous, value_key
 from chi_pk.model.text.foundation import Foundation
 from chi_pk.model.text.statements import checked_name, name_of, refuse_keywords
 from chi_pk.names import suggestion
@@ -31,7 +31,7 @@ class Scope:
         self, foundation: Foundation, defined: Collection[str], observations: Collection[str]
     ):
         self._foundation, self._defined, self._observations = foundation, defined, observations
-        self.inputs: dict[str, Level | Previous | Occasion] = {}
+        self.inputs: dict[str, Input] = {}
         self.lines: dict[str, int] = {}
         self._line = 0
 
@@ -93,7 +93,10 @@ class Scope:
             case ast.Call(ast.Name("occasion"), [ast.Name() as column], []):
                 name = self.column(name_of(column, "a column"), "occasion")
                 return self._input(f"<occasion in {name}>", Occasion(name)), []
-            case ast.Call(ast.Name("observed" | "occasion" as function)):
+            case ast.Call(ast.Name("before"), [ast.Name(token)], []):
+                before = Before(self._key(checked_name(token)))
+                return self._input(before.key, before), []
+            case ast.Call(ast.Name("observed" | "occasion" | "before" as function)):
                 raise ValueError(f"{function} takes one name")
         return node, [node]
 
@@ -108,7 +111,7 @@ class Scope:
         self.lines.setdefault(key, self._line)
         return ast.Name(key)
 
-    def _input(self, key: str, meaning: Level | Previous | Occasion) -> ast.Name:
+    def _input(self, key: str, meaning: Input) -> ast.Name:
         self.inputs[key] = meaning
         return self._read(key)
 

@@ -9,7 +9,17 @@ from myokit import Name, Number
 
 from chi_pk.model.dependence import static_variables
 from chi_pk.model.dynamics import Equations, PythonDynamics
-from chi_pk.model.parts import Level, Observation, Occasion, Parameter, Previous, Term, value_key
+from chi_pk.model.parts import (
+    Before,
+    Input,
+    Level,
+    Observation,
+    Occasion,
+    Parameter,
+    Previous,
+    Term,
+    value_key,
+)
 from chi_pk.model.prior import Prior
 from chi_pk.model.specification import Specification
 from chi_pk.model.text.observations import formula_texts, observation_line
@@ -273,7 +283,7 @@ class _Page:
                 return f"previous({spelt(name)}, {self.writer.text(tree[2])})", ATOM
         return None
 
-    def _input(self, tree: Expression) -> Level | Previous | Occasion | None:
+    def _input(self, tree: Expression) -> Input | None:
         return self.model.inputs.get(tree.var()) if isinstance(tree, Name) else None
 
     def _key(self, key: str) -> Written | None:
@@ -284,6 +294,8 @@ class _Page:
                 return f"({spelt(column)} == {_quoted(text)})", ATOM
             case Occasion(column):
                 return f"occasion({spelt(column)})", ATOM
+            case Before(variable):
+                return f"before({spelt(variable)})", ATOM
             case Previous(observation, exists):
                 value = f"previous({spelt(observation)}, 0)"
                 return f"({value} == previous({spelt(observation)}, 1))" if exists else value, ATOM

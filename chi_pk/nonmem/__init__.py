@@ -1,0 +1,1 @@
+"""NONMEM's files: control streams to a ``Model`` and back, and results in its layout."""

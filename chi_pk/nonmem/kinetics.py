@@ -1,0 +1,164 @@
+"""What PREDPP does around ``$PK``, ``$DES`` and ``$ERROR``: the states, their doses and ``F``."""
+
+import re
+from collections.abc import Mapping
+
+import myokit
+import numpy as np
+from myokit import Divide, If, Name, Number
+
+from chi_pk.data.schedule import OTHER, RESET, SAMPLE, is_dose
+from chi_pk.nonmem.algebra import ONE, ZERO, both, equals, made, product, total
+from chi_pk.nonmem.compartments import Compartments
+from chi_pk.nonmem.execution import Execution
+from chi_pk.nonmem.records import Line
+from chi_pk.nonmem.statements import Code, nested
+from chi_pk.nonmem.variables import before
+from chi_pk.symbolic.expressions import Expression, SteadyState
+
+_MODIFIERS = {"ALAG": "lag", "F": "bioavailability", "R": "rate", "D": "duration"}
+_CMT, _EVID = Name("CMT"), Name("EVID")
+
+
+class Kinetics:
+    """``states`` has the name of each compartment's amount, and last the output compartment's."""
+
+    def __init__(self, execution: Execution, compartments: Compartments, states: list[str]):
+        self._execution, self._variables = execution, execution.variables
+        self.compartments, self.states = compartments, states
+        self._line = Line(compartments.place, "", "")
+        self._data, self._has_column = self._variables.data, "CMT" in self._variables.columns
+        if self._data and self._has_column:  # These numbers also mean the output compartment.
+            given = self._data.columns["CMT"]
+            is_output = np.isin(abs(given), (100, 1000)) & (abs(given) > compartments.output)
+            given[is_output] = np.sign(given[is_output]) * compartments.output
+
+    def run(self, codes: Mapping[str, Code]) -> dict[str, Expression]:
+        """Follow the blocks, and give the variables as they are after a whole record."""
+        execution, compartments = self._execution, self.compartments
+        execution.run(codes["PK"])
+        self._parameters = dict(execution.values)
+        if compartments.is_differential:
+            execution.stream.first("DES")
+            execution.run(codes["DES"])
+        else:
+            execution.run(Code("DES", nested(compartments.equations(self._parameters))))
+        self._derivatives = [
+            execution.values.pop(f"DADT({k})", ZERO) for k in range(1, compartments.output + 1)
+        ]
+        for name in (name for name in execution.values if name.startswith("DADT(")):
+            raise execution.stream.first("DES").place.error(f"there is no compartment for {name}")
+        if compartments.is_differential:
+            self._derivatives[-1] = made(myokit.PrefixMinus, total(self._derivatives[:-1]))
+        execution.assign("F", self._prediction(), self._line)
+        unobserved = dict(execution.values)
+        execution.run(codes["ERROR"])
+        ends = dict(execution.values)
+        if codes["ERROR"].calls == 0:
+            for name in {*execution.earlier, *execution.unassigned} & ends.keys():
+                if ends[name] is not unobserved.get(name):
+                    other = unobserved.get(name, execution.earlier.get(name))
+                    other = execution.unassigned[name] if other is None else other
+                    choice = If(equals(_EVID, SAMPLE), ends[name], other)
+                    ends[name] = self._variables.define(f"{name}_LAST", choice, self._line)
+        return ends
+
+    def equations(self, needs_output: bool) -> dict[str, Expression]:
+        """By left-hand side."""
+        compartments, given, sides = self.compartments, self._parameters, {}
+        needs_output |= compartments.output in self._named(None)
+        scale = given.get("XSCALE", given.get("TSCALE", ONE))
+        rests = compartments.rests or self._variables.value_of(given.get("I_SS", ZERO)) == 1
+        for k, state in enumerate(self.states[: len(compartments.names) + needs_output], 1):
+            derivative = product(scale, self._derivatives[k - 1])
+            start = given.get(f"A_0({k})", ZERO)
+            if k == compartments.output:
+                shares = (given[name] for name in ("FO", "F0", f"F{k}") if name in given)
+                derivative = product(next(shares, ONE), derivative)
+            elif rests:
+                start = SteadyState(start)
+            sides[f"dot({state})"] = product(self._gate(k, derivative), derivative)
+            if start != ZERO:
+                at_start = {self._execution.starts: ONE, self._variables.is_first: ONE}
+                at_start.pop(self._variables.is_first if self._may_reset else ZERO, None)
+                (sides[f"init({state})"],) = self._variables.under([start], at_start, "START")
+            for prefix, role in _MODIFIERS.items():
+                if (
+                    f"{prefix}{k}" in given
+                    and k < compartments.output
+                    and self._is_asked(prefix, k)
+                ):
+                    sides[f"{role}({state})"] = given[f"{prefix}{k}"]
+        return sides
+
+    @property
+    def _may_reset(self) -> bool:
+        return self._data is None or bool((self._data.columns["EVID"] >= RESET).any())
+
+    def _named(self, rows: np.ndarray | None, default: int = 0) -> list[int]:
+        """The compartments that these rows of the data name."""
+        if self._data is None:
+            return []
+        given = abs(self._data.columns.get("CMT", np.zeros(len(self._data.rows))))
+        return (
+            np.unique(np.where(given, given, default)[slice(None) if rows is None else rows])
+            .astype(int)
+            .tolist()
+        )
+
+    def _is_asked(self, prefix: str, number: int) -> bool:
+        """A modelled rate or duration does nothing unless a dose asks for it."""
+        if prefix not in ("R", "D") or "RATE" not in self._variables.columns:
+            return prefix not in ("R", "D")
+        if self._data is None:
+            return True
+        asks = self._data.columns["RATE"] == (-1 if prefix == "R" else -2)
+        return number in self._named(asks, self.compartments.dosed)
+
+    def _prediction(self) -> Expression:
+        """The scaled amount in the record's compartment."""
+        compartments, given = self.compartments, self._parameters
+        output, default = compartments.output, compartments.observed
+
+        def scaled(k: int) -> Expression:
+            names = [f"S{k}", *["SC"] * (k == default), *["S0", "SO"] * (k == output)]
+            scale = next((given[name] for name in names if name in given), ONE)
+            return made(Divide, Name(self.states[k - 1]), scale)
+
+        numbers = [default]
+        if self._data is not None:
+            numbers = self._named(self._data.columns["EVID"] == SAMPLE, default) or numbers
+        elif self._has_column:
+            is_scaled = any(re.fullmatch(f"S(0|O|{output})", name) for name in given)
+            numbers = list(range(1, output + is_scaled))
+        numbers.sort(key=lambda k: k != default)
+        is_signed = self._data is None or (self._data.columns.get("CMT", np.zeros(1)) < 0).any()
+        result = None
+        for k in numbers:
+            if k > output:
+                cause = f"an observation has CMT {k}, and there are {output - 1} compartments"
+                return self._variables.refusal(compartments.place, cause)
+            test = equals(myokit.Abs(_CMT) if is_signed else _CMT, k)
+            result = scaled(k) if result is None else If(test, scaled(k), result)
+            result = self._variables.define("F", result, self._line)
+        return result
+
+    def _gate(self, number: int, derivative: Expression) -> Expression:
+        """1 once a compartment that starts off, and that others fill, has been turned on."""
+        compartments, variables = self.compartments, self._variables
+        if number not in {*compartments.off, compartments.output} or number == compartments.dosed:
+            return ONE
+        if self._data and number in self._named(is_dose(self._data.columns["EVID"])):
+            return ONE
+        if variables.under([derivative], {Name(self.states[number - 1]): ZERO}, "EMPTY") == [ZERO]:
+            return ONE
+        if not self._has_column:
+            return ZERO
+        line = self._line._replace(comment="whether a record has turned the compartment on")
+        is_on = variables.reserve(f"ON{number}", line)
+        turns = both(
+            equals(_CMT, number), myokit.More(_EVID, ZERO), myokit.NotEqual(_EVID, Number(RESET))
+        )
+        kept = If(myokit.More(_EVID, Number(OTHER)), ZERO, before(is_on))
+        variables.formulas[is_on.var()] = If(turns, ONE, kept)
+        return before(is_on)

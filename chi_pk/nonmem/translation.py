@@ -1,0 +1,238 @@
+"""A control stream's model as the text of a ``Model``."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from myokit import Name
+
+from chi_pk.model.model import Model
+from chi_pk.nonmem.algebra import ZERO
+from chi_pk.nonmem.carrying import carry
+from chi_pk.nonmem.compartments import read_compartments, subroutines
+from chi_pk.nonmem.dataset import Dataset, Inputs
+from chi_pk.nonmem.execution import Execution, Vocabulary
+from chi_pk.nonmem.kinetics import Kinetics
+from chi_pk.nonmem.naming import Identifiers
+from chi_pk.nonmem.observations import Output, read_outputs
+from chi_pk.nonmem.population import Estimates, Population
+from chi_pk.nonmem.printing import Printer
+from chi_pk.nonmem.records import Line, Place, Stream
+from chi_pk.nonmem.residuals import Residuals
+from chi_pk.nonmem.statements import assigned, read_abbreviations, read_code, walk
+from chi_pk.nonmem.steps import Estimation
+from chi_pk.nonmem.variables import Variables
+from chi_pk.symbolic.expressions import Expression
+from chi_pk.syntax import WORDS
+
+_BLOCKS = ("INFN", "MIX", "PRED", "PK", "DES", "ERROR")
+_UNSUPPORTED = re.compile(
+    r"(YLO|YUP|CTLO|CTUP|CTLW|CORRL2|A_U|A_UFLG|RPTO|RPTON|PRED_IGNORE_DATA|SKIP_|OBJI|ETASXI_)(\(.*)?"
+)
+_NOT_SHOWN = re.compile(r"(A_0|EXIT|P)\(.*|F_FLAG|NSPOP|MTDIFF|I_SS")
+
+
+class Translation:
+    """The model, and what it takes to bind it to the data.
+
+    Attributes:
+        outputs: Each row's ``DVID``, if there are several.
+        simulated: The lines that only a simulation would run.
+        obstacle: Why the last estimation step cannot be honoured, if that is so.
+    """
+
+    def __init__(
+        self, stream: Stream, inputs: Inputs, data: Dataset | None, steps: Sequence[Estimation]
+    ):
+        self._stream, self._line = stream, stream.records[0].lines[0]._replace(comment="")
+        abbreviations = self.abbreviations = read_abbreviations(stream)
+        codes = self._codes = {name: read_code(stream, name, abbreviations) for name in _BLOCKS}
+        statements = [own for code in codes.values() for own in code.statements]
+        self.spellings = assigned(statements)
+        columns = {label: inputs.column(item) for label, item in inputs.labels.items()}
+        known = {*columns.values(), "EVID", "MDV", "TIME", "TIME_"}
+        self._names = Identifiers([*known, *self.spellings, "F", "MIXNUM", "DVID", "ID"])
+        variables = self._variables = Variables(known, data, self._line)
+
+        flag, estimates = steps[-1].flag if steps else 0, Estimates(stream)
+        is_population = bool(estimates.sigma or flag or "F_FLAG" in self.spellings)
+        if not is_population and "ID" in inputs.labels:
+            self._require_residuals(statements)
+        population = Population(stream, estimates, self._names, abbreviations, is_population)
+        self.naming, self._population = population.naming, population
+        self.naming.columns = columns
+        words = Vocabulary(
+            inputs, abbreviations, self.spellings, population.given, population.subscripts
+        )
+        execution = self._execution = Execution(stream, variables, words)
+        kinetics = self._kinetics(inputs)
+        states = kinetics.states if kinetics else []
+        variables.random.update(self.naming.etas, population.residuals, states)
+        for label, own in words.given.items():
+            if own == Name(label):
+                cause = f"the code reads {label}, which is supported only if it is fixed"
+                words.given[label] = variables.refusal(stream.first("OMEGA").place, cause)
+
+        execution.initialise(codes.values())
+        self._shares = self._mixture()
+        if kinetics is None:
+            execution.run(codes["PRED"])
+        ends = kinetics.run(codes) if kinetics else execution.values
+        parameters = {name for own in self.naming.factors.values() for name in own}
+        carry(execution, ends, {*parameters, *self.naming.etas, "MIXNUM"})
+        for name, value in execution.values.items():
+            if _UNSUPPORTED.fullmatch(name):
+                raise variables.origins[value.var()].line.place.error(f"{name} is not supported")
+
+        residuals = Residuals(variables, population.residuals, population.covariance, states)
+        line = stream.first("ERROR" if kinetics else "PRED").lines[0]
+        outputs, self.outputs = read_outputs(execution, residuals, flag, line)
+        self.obstacle: ValueError | None = None
+        if steps and not (steps[-1].interaction and steps[-1].method != "fo"):
+            self._leave_out_interaction(outputs, steps[-1], states)
+        self.simulated = execution.simulated
+        self.model = _model_of(list(self._lines(kinetics, outputs, line.place)))
+
+    def _require_residuals(self, statements: Sequence) -> None:
+        if not any(re.search(r"\bEPS\s*\(", own.line.code, re.I) for own in walk(statements)):
+            raise self._stream.first("INPUT").place.error(
+                "with an ID, the model needs $SIGMA, or a Y that is a likelihood"
+            )
+        self._stream.first("SIGMA")
+
+    def _kinetics(self, inputs: Inputs) -> Kinetics | None:
+        stream, words = self._stream, self._execution.vocabulary
+        if not inputs.has_events:
+            places = [own.place for own in stream.named("PK", "DES", "ERROR", "MODEL")]
+            for place in (*places, *(own.place for own in subroutines(stream))):
+                raise place.error("$PRED is the whole model, so this cannot stand beside it")
+            return None
+        compartments, states = read_compartments(stream), []
+        for k, label in enumerate([*compartments.names, "OUTPUT"], 1):
+            is_name = re.fullmatch(r"[A-Za-z]\w*", label, re.ASCII)
+            wishes = (label, f"A_{label}") if is_name else (f"A{k}", f"COMP{k}")
+            states.append(self._names.fresh(*wishes))
+            words.given[f"A({k})"] = Name(states[-1])
+            for array in ("A", "A_0", "DADT") if label.upper() not in self.spellings else ():
+                words.subscripts[array, label.upper()] = k
+        return Kinetics(self._execution, compartments, states)
+
+    def _mixture(self) -> list[Expression]:
+        """The classes' probabilities. The variables of ``$MIX`` are its own."""
+        execution, records = self._execution, self._stream.named("MIX")
+        if not records:
+            return []
+        others = dict(execution.values)
+        execution.run(self._codes["MIX"])
+        count = self._variables.value_of(execution.values.get("NSPOP", ZERO)) or 0
+        if count not in range(2, 100) or any(
+            f"P({k + 1})" not in execution.values for k in range(int(count))
+        ):
+            raise records[0].place.error("give NSPOP, of 2 or more, and P(1) up to P(NSPOP)")
+        shares = [execution.values[f"P({k + 1})"] for k in range(int(count))]
+        execution.values, given = others, execution.vocabulary.given
+        given |= {f"MIXP({k})": own for k, own in enumerate(shares, 1)}
+        given["MIXNUM"] = given["MIXEST"] = Name("MIXNUM")
+        return shares
+
+    def _leave_out_interaction(
+        self, outputs: list[Output], step: Estimation, states: list[str]
+    ) -> None:
+        """Take ``ETA`` as 0 in the variances, where the method would not do so by itself."""
+        variables, normal = (
+            self._variables,
+            [own for own in outputs if own.distribution == "normal"],
+        )
+        read = variables.leaves(*(own.arguments[1] for own in normal))
+        is_linear = step.method in ("fo", "foce")
+        moving = variables.leaves(*(own.arguments[0] for own in outputs))
+        if not read.isdisjoint(states) or (is_linear and not moving.isdisjoint(states)):
+            moving |= variables.leaves(*self._execution.values.values()) - (read - moving)
+            if not is_linear and not read.isdisjoint(states):
+                self.obstacle = step.place.error(
+                    "without INTERACTION, only FO and FOCE support a variance that follows F or a "
+                    "compartment's amount. Add INTERACTION"
+                )
+                return
+        idle = {Name(eta): ZERO for eta in self.naming.etas if not (is_linear and eta in moving)}
+        for own in normal:
+            (own.arguments[1],) = variables.under(own.arguments[1:], idle, "TYPICAL")
+
+    def _lines(
+        self, kinetics: Kinetics | None, outputs: list[Output], place: Place
+    ) -> Iterator[Line]:
+        variables, population = self._variables, self._population
+        roots = [*self._shares, *(tree for own in outputs for tree in own.arguments)]
+        roots += [own.prediction for own in outputs if own.prediction is not None]
+        shown = self._shown()
+        sides: dict[str, Expression] = {}
+        if kinetics:
+            read = variables.leaves(*roots, *map(Name, shown))
+            sides = kinetics.equations(kinetics.states[-1] in read)
+        roots += sides.values()
+        needed = variables.leaves(*roots)
+        for key in sorted(needed & variables.refusals.keys()):
+            where, cause = variables.refusals[key]
+            raise where.error(cause)
+        zeros = dict.fromkeys(population.residuals, ZERO)
+        printer = Printer(variables, roots, shown, zeros, self._names)
+
+        title = self._stream.first("PROBLEM").lines[0].code.strip()
+        yield from [Line(place, "", title)] * bool(title)
+        yield from population.statements(needed)
+        if self._shares:
+            text = f"MIXNUM ~ mixture({', '.join(map(printer.text, self._shares))})"
+            yield Line(self._stream.first("MIX").place, text, "")
+        lines = list(printer.definitions())
+        if kinetics:
+            where = kinetics.compartments.place
+            lines += [
+                Line(where, f"{left} = {printer.text(tree)}", "") for left, tree in sides.items()
+            ]
+            if (dosed := kinetics.compartments.dosed) > 1:
+                lines.append(Line(where, f"dosing({kinetics.states[dosed - 1]})", ""))
+            for k, state in enumerate(kinetics.states, 1):
+                self.naming.variables |= {f"A({k})": state} if f"dot({state})" in sides else {}
+        for own in outputs:
+            texts = [*map(printer.text, own.arguments)]
+            texts += (
+                [] if own.prediction is None else [f"prediction={printer.text(own.prediction)}"]
+            )
+            name = self._names.fresh(f"y_{own.label}") if own.label else "y"
+            lines.append(Line(place, f"{name} ~ {own.distribution}({', '.join(texts)})", ""))
+        words = {word for line in lines for word in re.findall(r"\w+", line.code)}
+        effects = [*self.naming.etas, *["MIXNUM"] * bool(self._shares)]
+        for name in (name for name in effects if name not in words):
+            yield Line(place, f"{self._names.fresh(f'UNUSED_{name}')} = {name}", "")
+        yield from lines
+
+    def _shown(self) -> dict[str, str]:
+        """By key, the names of the variables' last values, but for those that rest on a refusal."""
+        variables, shown = self._variables, {}
+        for name, value in (self._execution.initial | self._execution.values).items():
+            if _NOT_SHOWN.fullmatch(name):
+                continue
+            spelling, line = variables.origins[value.var()]
+            if refused := sorted(variables.leaves(value) & variables.refusals.keys()):
+                cause = variables.refusals[refused[0]][1]
+                self._stream.leave(line.place, f"{name}, which no observation needs: {cause}")
+                continue
+            if "(" in name:
+                spelling = self._names.fresh(spelling)
+            elif spelling in (*WORDS, "t", "y", "inf", "None", "True", "False"):
+                spelling = name
+            shown[value.var()] = self.naming.variables[name] = spelling
+        return shown
+
+
+def _model_of(lines: list[Line]) -> Model:
+    """An error in the text is one of the record from which its line comes."""
+    text = "\n".join(
+        f"{own.code}  # {' '.join(own.comment.split())}" if own.comment else own.code
+        for own in lines
+    )
+    try:
+        return Model(text)
+    except ValueError as error:
+        match = re.fullmatch(r"Model, line (\d+): (.*)", str(error), re.DOTALL)
+        line = lines[max(int(match[1]), 1) - 1 if match else -1]
+        raise line.place.error(match[2] if match else str(error)) from None
