@@ -76,6 +76,7 @@ from .model import priors as priors
 from .model.model import Model as Model
 from .nonmem.run import NonmemRun as NonmemRun
 from .nonmem.run import read_nonmem as read_nonmem
+from .nonmem.writing.files import write_nonmem as write_nonmem
 from .posteriors.scoring import to_arviz as to_arviz
 from .prediction.averaged import AveragedPredictiveModel as AveragedPredictiveModel
 from .prediction.averaged import PAMPredictiveModel as PAMPredictiveModel

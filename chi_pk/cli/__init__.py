@@ -81,10 +81,12 @@ def run(
     out: Path | None,
     scheduler: str | None,
 ) -> None:
-    """Fit or sample what a run file describes.
+    """Fit or sample what a run file or a NONMEM control stream describes.
 
     The results of NAME.toml go to a new folder beside it: NAME-results, then NAME-results-2 and so
-    on. It holds report.html, result.json, the saved result.nc, and tables as CSV files.
+    on. It holds report.html, result.json, the saved result.nc, and tables as CSV files. For a
+    control stream it also has the .ext, .phi, .cov, .cor and $TABLE files, and every command that
+    takes a run file takes a control stream.
 
     Ctrl-C stops a fit, and saves the best point so far.
     """
@@ -92,10 +94,10 @@ def run(
 
     with connected(scheduler) as client:
         outcome = running.run(file, out, method, seed, client)
-    if outcome.interrupted:
+    if outcome and outcome.interrupted:
         click.echo("Interrupted. The best point so far is saved.", err=True)
         ctx.exit(Status.INTERRUPTED)
-    if outcome.failed:
+    if outcome and outcome.failed:
         click.echo("The run did not converge.", err=True)
         ctx.exit(Status.NOT_CONVERGED)
 

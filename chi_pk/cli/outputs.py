@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from chi_pk.cli.outcomes import Outcome, table_section
-from chi_pk.cli.result_folders import SAVED, TABLES
+from chi_pk.cli.outcomes import Fitted, Outcome, table_section
+from chi_pk.cli.result_folders import SAVED, TABLES, free_path
 from chi_pk.cli.shared import write_table
 from chi_pk.exceptions import SimulationError
-from chi_pk.formats import tables
+from chi_pk.formats import atomic, tables
 from chi_pk.plots.page import Section
 from chi_pk.run_files.reader import RunFile
 from chi_pk.run_files.tables import KINDS, Request
@@ -79,6 +79,9 @@ def write_outputs(
         outcome.report(
             report, vpc, sections, **options | {"units": options.get("units", {}) | units}
         )
+    if folder is not None and isinstance(outcome, Fitted):
+        with attempt("NONMEM's files"):
+            write_own(file.own_files(outcome.fit), folder)
     for mistake in mistakes:
         raise mistake
 
@@ -109,6 +112,12 @@ def write_asked(table: pd.DataFrame, stem: Path, request: Request) -> None:
     with request.source.blamed("formats"):
         for ending in request.formats:
             tables.write_table(table, stem.with_suffix(ending))
+
+
+def write_own(files: dict[str, str], folder: Path) -> None:
+    """Texts under their names, or with a number where a name is taken."""
+    for name, text in files.items():
+        atomic.write_file(free_path(folder / name), text.encode(), atomic.Kind("new file", b"(?!)"))
 
 
 def read_record(path: Path) -> dict[str, Any]:

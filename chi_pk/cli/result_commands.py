@@ -10,13 +10,13 @@ import click
 
 from chi_pk.cli.result_folders import (
     COMPARISON,
-    COPY,
     FIGURES,
     RECORD,
     REPORT,
     SAVED,
     is_run_file,
     new_folder,
+    open_run_file,
     saved_result,
 )
 from chi_pk.cli.shared import (
@@ -159,14 +159,12 @@ def simulate(
     """
     import pandas as pd
 
-    from chi_pk.run_files.reader import RunFile
-
     path = source if is_run_file(source) else saved_result(source)
     out = output_path(out, force, path.with_name(f"{path.stem}-simulated.csv"))
     if is_run_file(source):
         if uncertainty or bootstrap:
             raise ValueError("A run file's values have no uncertainty. Name a folder of results.")
-        file, origin = RunFile(source), "the values written in"
+        file, origin = open_run_file(source), "the values written in"
         draw = partial(file.problem.simulate, *file.given_values())
     else:
         outcome, origin = trusted(source, path), "the result in"
@@ -211,11 +209,11 @@ def vpc(result: Path, out: Path | None, force: bool, **options: Any) -> None:
     """
     from chi_pk.formats.atomic import PAGE, write_file
     from chi_pk.plots.page import Section, render_page
-    from chi_pk.run_files.reader import SEED, RunFile
+    from chi_pk.run_files.reader import SEED
 
     path = saved_result(result)
     out = output_path(out, force, path.with_name(f"{path.stem}-vpc.html"), ".csv")
-    settings = RunFile(result).vpc_arguments() if is_run_file(result) else None
+    settings = open_run_file(result).vpc_arguments() if is_run_file(result) else None
     outcome = trusted(result, path)
     check = outcome.vpc(**(settings or {"seed": SEED}) | given(**options))
     page = render_page("Visual predictive check", [Section(path.name, figure=check.figure)])
@@ -254,15 +252,14 @@ def _outcome(source: Path, path: Path) -> Any:
 def _run_file(source: Path, path: Path) -> Any:
     """The source, or else the run file as it was when it gave this result, if one did."""
     from chi_pk.cli.outputs import read_record
-    from chi_pk.run_files.reader import RunFile
 
     if is_run_file(source):
-        return RunFile(source)
-    if path.name != SAVED or not path.with_name(COPY).is_file():
-        return None
-    origin = read_record(path.with_name(RECORD)).get("run_file", f"../{COPY}")
-    place = os.path.normpath(path.parent.resolve() / str(origin))
-    return RunFile(Path(place), path.with_name(COPY))
+        return open_run_file(source)
+    origin = read_record(path.with_name(RECORD)).get("run_file", "../run.toml")
+    place = Path(os.path.normpath(path.parent.resolve() / str(origin)))
+    copies = (path.with_name(name) for name in ("run.toml", f"{place.stem}.ctl"))
+    copy = next(filter(Path.is_file, copies), None)
+    return open_run_file(place, copy) if copy and path.name == SAVED else None
 
 
 def _write_report(report: Path, outcome: Any, source: Path, path: Path) -> None:

@@ -5,9 +5,14 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-SAVED, REPORT, RECORD, COPY = "result.nc", "report.html", "result.json", "run.toml"
+if TYPE_CHECKING:
+    from chi_pk.run_files.reader import RunFile
+
+SAVED, REPORT, RECORD = "result.nc", "report.html", "result.json"
 TABLES, FIGURES, COMPARISON = "tables", "figures", "comparison.html"
+_LONGEST_HEAD = 500_000  # bytes before a control stream's $PROBLEM
 
 
 @contextmanager
@@ -37,7 +42,19 @@ def results_of(run_file: Path) -> Path:
 
 
 def is_run_file(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() == ".toml"
+    """Whether it is one in TOML, or a control stream."""
+    return path.is_file() and (path.suffix.lower() == ".toml" or _is_control_stream(path))
+
+
+def open_run_file(path: Path, kept: Path | None = None) -> "RunFile":
+    """Of either kind. A ``kept`` copy gives the text instead."""
+    if _is_control_stream(kept or path):
+        from chi_pk.run_files.control_streams import ControlStream
+
+        return ControlStream(path, kept)
+    from chi_pk.run_files.reader import RunFile
+
+    return RunFile(path, kept)
 
 
 def saved_result(source: Path) -> Path:
@@ -62,6 +79,15 @@ def free_path(wanted: Path, *suffixes: str) -> Path:
 
     endings = wanted.suffix, *suffixes
     return next(p for p in candidates() if not any(p.with_suffix(s).exists() for s in endings))
+
+
+def _is_control_stream(path: Path) -> bool:
+    """By its content, since they have all sorts of endings. Without its zeros, UTF-16 will do."""
+    if path.suffix.lower() in (".toml", ".nc", ".html", ".htm"):
+        return False
+    with path.open("rb") as file:
+        start = file.read(_LONGEST_HEAD).replace(b"\0", b"")
+    return bool(re.search(rb"(?i)(^|[\r\n])[\s\x80-\xff]{0,200}\$PRO", start))
 
 
 def _numbered(first: Path) -> dict[int, Path]:

@@ -14,16 +14,16 @@ import pandas as pd
 
 import chi_pk
 from chi_pk.cli.outcomes import Fitted, Outcome, Sampled
-from chi_pk.cli.outputs import against, write_comparison, write_figures, write_outputs
+from chi_pk.cli.outputs import against, write_comparison, write_figures, write_outputs, write_own
 from chi_pk.cli.result_commands import saved_fit
 from chi_pk.cli.result_folders import (
     COMPARISON,
-    COPY,
     FIGURES,
     RECORD,
     REPORT,
     SAVED,
     new_folder,
+    open_run_file,
     results_of,
 )
 from chi_pk.cli.shared import as_text, given, say, write_table
@@ -36,10 +36,12 @@ from chi_pk.run_files.reader import RunFile
 
 def run(
     path: Path, out: Path | None, method: str | None, seed: int | None, client: Any = None
-) -> Outcome:
+) -> Outcome | None:
     """Fit or sample, and write everything. The result is saved before anything else can fail."""
-    file = RunFile(path)
-    task = file.top.one_of(file.sections, "fit", "sample")
+    file, wanted = open_run_file(path), (out or path.parent) / results_of(path).name
+    if (task := file.task) == "simulate":
+        _simulate(file, wanted, seed)
+        return None
     arguments = file.fit_arguments(method) if task == "fit" else file.sample_arguments(method)
     arguments |= {} if seed is None else {"seed": seed}
     if client is not None:
@@ -54,10 +56,10 @@ def run(
             raise ValueError("compare is for fits, and not for posteriors.")
     truth = file.truth()
     # The folder is made first, so that no work is done in vain.
-    with new_folder((out or path.parent) / results_of(path).name) as folder:
+    with new_folder(wanted) as folder:
         with file.top.blamed(task):
             outcome = _outcome(file, task, dict(arguments))
-        (folder / COPY).write_text(file.text, encoding="utf-8")
+        (folder / file.copy_name).write_text(file.copy_in(folder), encoding="utf-8")
         outcome.save(folder / SAVED)
         try:
             compared = None if truth is None else against(truth, outcome.estimates)
@@ -80,6 +82,16 @@ def run(
     return outcome
 
 
+def _simulate(file: Any, wanted: Path, seed: int | None) -> None:
+    """A control stream that fits nothing has only its tables."""
+    file.check_outputs()
+    with new_folder(wanted) as folder:
+        files = file.simulated_files(seed)
+        write_own({file.copy_name: file.copy_in(folder)}, folder)
+        write_own(files, folder)
+    say(f"Results: {folder}")
+
+
 def _outcome(file: RunFile, task: str, arguments: dict[str, Any]) -> Outcome:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # It is printed.
         if task == "sample":
@@ -87,7 +99,7 @@ def _outcome(file: RunFile, task: str, arguments: dict[str, Any]) -> Outcome:
                 arguments["extend"] = load(arguments["extend"])
             return Sampled(file.problem.sample(**arguments), file.problem)
         uncertainty = arguments.pop("uncertainty")
-        return Fitted(file.problem.fit(**arguments), uncertainty)
+        return Fitted(file.fit(arguments), uncertainty)
 
 
 def _origin(path: Path, folder: Path, method: str | None, seed: int | None) -> dict[str, str]:

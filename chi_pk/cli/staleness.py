@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from chi_pk.cli.outcomes import Fitted, Outcome, Sampled
-from chi_pk.cli.result_folders import COPY
 from chi_pk.estimation.fitting import with_second_stage
 from chi_pk.estimation.task import Task
 from chi_pk.formats.netcdf import to_json
@@ -19,7 +18,7 @@ from chi_pk.run_files.reader import RunFile
 
 def current(outcome: Outcome, file: RunFile, saved: Path) -> Outcome:
     """The saved result on the run file's table, which has all columns. A stale one is refused."""
-    if change := _change(outcome, file, saved.with_name(COPY)):
+    if change := _change(outcome, file, saved.with_name(file.copy_name)):
         raise ValueError(
             f"The latest results of {file.path} are out of date: it now differs in its {change}. "
             f"Repeat chi-pk run, or name the folder {saved.parent} to use them as they are."
@@ -58,7 +57,7 @@ def _change(outcome: Outcome, file: RunFile, copy: Path) -> str | None:
 def _settings(file: RunFile) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"):  # The run has given them.
         given = file.sample_arguments() if "sample" in file.sections else file.fit_arguments()
-    return {key: value for key, value in given.items() if key != "uncertainty"}
+    return given | {"uncertainty": None, "steps": file.steps}
 
 
 def _course(model: Model, uses_priors: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from chi_pk.cli.result_commands import saved_fit
-from chi_pk.cli.result_folders import is_run_file
+from chi_pk.cli.result_folders import is_run_file, open_run_file
 from chi_pk.cli.shared import (
     COUNT,
     EXISTING,
@@ -113,14 +113,12 @@ def covariates(
     RESULT is as for bootstrap. A run file gives the defaults under [covariate_search]. The
     decisions go to a CSV file, and the final fit to a .nc file of the same name.
     """
-    from chi_pk.run_files.reader import RunFile
-
     effects: dict[str, dict[str, list[str]]] = {}
     for text in typed:
         if len(parts := [part.strip() for part in text.split(":")]) != 3:
             raise ValueError(f"--effect {text!r} needs three parts, as in CL:WT:power.")
         effects.setdefault(parts[0], {}).setdefault(parts[1], []).append(parts[2])
-    settings = RunFile(result).search_arguments() if is_run_file(result) else {}
+    settings = open_run_file(result).search_arguments() if is_run_file(result) else {}
     settings |= given(effects=effects or None, **levels)
     if "effects" not in settings:
         raise ValueError("Name the effects to try, with --effect or under [covariate_search].")
@@ -156,11 +154,9 @@ def sse(
     The true values are those that simulate takes from SOURCE. The CSV file has a row for each
     study.
     """
-    from chi_pk.run_files.reader import RunFile
-
     settings: dict[str, Any]
     if is_run_file(source):
-        file, path = RunFile(source), source
+        file, path = open_run_file(source), source
         problem, (initial, omega) = file.problem, file.given_values()
         settings = file.fit_arguments(method) | {"initial": initial, "omega": omega}
         del settings["uncertainty"]

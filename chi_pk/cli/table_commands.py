@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from chi_pk.cli.result_commands import trusted
-from chi_pk.cli.result_folders import TABLES, is_run_file, new_folder, saved_result
+from chi_pk.cli.result_folders import TABLES, is_run_file, new_folder, open_run_file, saved_result
 from chi_pk.cli.shared import (
     COUNT,
     EXISTING,
@@ -151,14 +151,14 @@ for _kind in (kind for kind in KINDS if kind != "simulation"):  # That is `chi-p
 @click.argument("file", type=FILE)
 def all_tables(file: Path) -> None:
     """Write the tables that a run file lists now, from its latest results, to a new folder."""
-    from chi_pk.cli.outputs import write_asked
-    from chi_pk.run_files.reader import RunFile
+    from chi_pk.cli.outputs import write_asked, write_own
 
-    if not is_run_file(file) or not (requests := RunFile(file).tables):
-        raise ValueError(f"{file} is no run file with [tables].")
-    outcome = trusted(file, path := saved_result(file))
+    if not is_run_file(file) or not ((source := open_run_file(file)).tables or source.steps):
+        raise ValueError(f"{file} is no run file with [tables], nor a control stream of a fit.")
+    outcome, requests = trusted(file, path := saved_result(file)), source.tables
     made = {name: outcome.table(request) for name, request in requests.items()}
     with new_folder(path.with_name(TABLES)) as folder:
+        write_own(source.own_files(outcome.fit) if source.steps else {}, folder)
         for name, own in made.items():
             write_asked(own, folder / name, requests[name])
     say(f"Tables: {folder}")

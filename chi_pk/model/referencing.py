@@ -6,7 +6,7 @@ one sensitivity in place of three, and SAEM and the samplers can centre the effe
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,11 +34,13 @@ class _Reference:
     slopes: list[tuple[str, Expression]] = field(default_factory=list)
 
 
-def referenced(model: Model, is_subjects_own: Callable[[Expression], bool]) -> Model:
+def referenced(
+    model: Model, is_subjects_own: Callable[[Expression], bool], named: Collection[str] = ()
+) -> Model:
     """The same model, in which each such effect's name stands for the whole parameter.
 
     ``is_subjects_own`` tells an expression of covariates with one finite value for each subject.
-    Only what the observations need is kept.
+    Only what the observations need is kept. The ``named`` variables are not written out.
     """
     dynamics = model.dynamics
     if model.from_components or not isinstance(dynamics, Equations) or not model.terms:
@@ -52,7 +54,7 @@ def referenced(model: Model, is_subjects_own: Callable[[Expression], bool]) -> M
     inlined: dict[str, Expression] = {}
     for name, tree in static_variables(description).items():
         is_covariate = reached([tree], derived).isdisjoint(description.parameters)
-        if name in derived and (uses[name] == 1 or is_covariate):
+        if name in derived and name not in named and (uses[name] == 1 or is_covariate):
             whole = substituted(tree, inlined)
             inlined |= {name: whole} if _is_small(whole) else {}
 
@@ -182,7 +184,8 @@ class _Finder:
     def _sum(self, terms: Signed) -> Expression:
         """What is left of a sum. A further effect in it stays as it is."""
         rewritten = [(sign, self.rewritten(term)) for sign, term in terms]
-        return _joined([(1, Number(0)), *rewritten], myokit.Plus, myokit.Minus)
+        is_added = any(sign > 0 for sign, _ in terms)
+        return _joined([(1, Number(0))] * (not is_added) + rewritten, myokit.Plus, myokit.Minus)
 
     def _is_covariate(self, tree: Expression) -> bool:
         names = reached([tree], {})

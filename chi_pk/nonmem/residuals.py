@@ -46,6 +46,7 @@ class Residuals:
     ):
         self._variables, self._keys, self._covariance = variables, keys, covariance
         self._states = states
+        self.nonlinear: list[Line] = []  # those of a Y that is not linear in them
         self._earlier: list[tuple[Slopes, list[Expression], Expression, Expression]] | None = None
 
     def moments(
@@ -54,6 +55,7 @@ class Residuals:
         """Those of one output's ``y``, given the earlier observations that share its ``EPS``."""
         self._line, self._flags = line, flags
         slopes = self._slopes(y)
+        self.nonlinear += [line] * (not self._variables.leaves(*slopes).isdisjoint(self._keys))
         if (variance := self._between(slopes, slopes)) == ZERO:
             raise line.place.error(f"Y has no EPS{f' where {label}' * bool(label)}, so no variance")
         if "L2" not in self._variables.columns or self._largest_group < 2:

@@ -48,7 +48,7 @@ class NonmemRun:
         path, data_path, title: The files that were read, and the text of ``$PROBLEM``.
         estimations, covariance, tables, simulation: Those records, as plain fields.
         naming: What NONMEM's parameters, variables and data items are called here.
-        simulated: The lines of code that only a simulation would run.
+        simulated: The lines of code that a simulation would run otherwise than a fit.
     """
 
     def __init__(self, stream: Stream, data: File | Literal[False] | None):
@@ -88,13 +88,15 @@ class NonmemRun:
         if "method" not in options:
             chain = self._chain(max_iterations)
         shared = {name: options[name] for name in ("seed", "display") if name in options}
+        problem = self.problem.of(model, self.problem.study)
+        start = {name: options.pop(name) for name in ("initial", "omega") if name in options}
         for arguments in chain[:-1]:
             with warnings.catch_warnings(action="ignore"):
-                fit = self.problem.of(model, self.problem.study).fit(**arguments | shared)
+                fit = problem.fit(**arguments | shared | start)
             if fit.estimate.interrupted:
                 return fit
-            model = fit.model
-        return self.problem.of(model, self.problem.study).fit(**chain[-1] | options)
+            start = {"initial": fit.estimates}
+        return problem.fit(**chain[-1] | options | start)
 
     def values(self, fit: Fit | None = None) -> "pd.Series":
         """By the names of an ``.ext`` file: a fit's estimates, or else the initial ones."""

@@ -36,7 +36,7 @@ class Translation:
 
     Attributes:
         outputs: Each row's ``DVID``, if there are several.
-        simulated: The lines that only a simulation would run.
+        simulated: The lines that a simulation would run otherwise than a fit.
         obstacle: Why the last estimation step cannot be honoured, if that is so.
     """
 
@@ -89,7 +89,7 @@ class Translation:
         self.obstacle: ValueError | None = None
         if steps and not (steps[-1].interaction and steps[-1].method != "fo"):
             self._leave_out_interaction(outputs, steps[-1], states)
-        self.simulated = execution.simulated
+        self.simulated = [*execution.simulated, *residuals.nonlinear]
         self.model = _model_of(list(self._lines(kinetics, outputs, line.place)))
 
     def _require_residuals(self, statements: Sequence) -> None:

@@ -63,7 +63,16 @@ class Inferred(Uncertainty):
 
     @np.errstate(all="ignore")
     def se(self, function: Function) -> Array:
-        """By the delta method. It is NaN for what depends on a parameter that has none."""
+        slopes, spread = self._linearised(function)
+        return np.sqrt(np.sum(slopes * spread, axis=0))
+
+    def covariance(self, function: Function) -> Array:
+        slopes, spread = self._linearised(function)
+        return slopes.T @ spread
+
+    @np.errstate(all="ignore")
+    def _linearised(self, function: Function) -> tuple[Array, Array]:
+        """The delta method's J and VJ. They are NaN for what rests on a parameter with no error."""
         quantities, labels = self.likelihood.quantities, self.likelihood.quantities.labels
         covariance = self._precision.covariance(self._method).reindex(labels, columns=labels)
         values, se = quantities.of(self.theta), np.sqrt(np.diag(covariance))
@@ -72,8 +81,8 @@ class Inferred(Uncertainty):
         up, down = np.split(function(quantities.to_theta(points, np.ones(len(se), bool))), 2)
         moves = ~np.isclose(up, down, rtol=1e-14, atol=0)
         slopes = np.where(moves, up - down, 0) / (2 * steps[:, None])
-        variances = np.sum(slopes * (np.nan_to_num(covariance) @ slopes), axis=0)
-        return np.where(moves[np.isnan(se)].any(axis=0), np.nan, np.sqrt(variances))
+        slopes[:, moves[np.isnan(se)].any(axis=0)] = np.nan
+        return slopes, np.nan_to_num(covariance) @ slopes
 
     def ends(self, function: Function, level: float) -> Array:
         lower, upper = self._precision.ends(function, level, self._method, self._small_sample)

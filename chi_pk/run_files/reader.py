@@ -3,6 +3,7 @@
 import copy
 import importlib
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from chi_pk.data.cells import key_of
 from chi_pk.estimation.methods import METHODS, Method
 from chi_pk.estimation.starts.initial_estimates import complete_theta
+from chi_pk.face.fit import Fit
 from chi_pk.face.problem import ProblemModellingController as Problem
 from chi_pk.model.model import Model
 from chi_pk.run_files.data import Data, omega_entries, read_data
@@ -78,6 +80,9 @@ class RunFile:
     A ``kept`` copy gives the text instead, whose paths are still relative to the file.
     """
 
+    copy_name = "run.toml"  # in a folder of results
+    steps: Sequence[dict[str, Any]] = ()  # the arguments of each fit of a chain
+
     def __init__(self, path: Path, kept: Path | None = None):
         self.path = path
         self.text, top = read_toml(kept or path)
@@ -93,6 +98,23 @@ class RunFile:
     def data(self) -> Data:
         """The data, with their true values if the file generated them."""
         return self._built[1]
+
+    @property
+    def task(self) -> str:
+        """What a run does: ``"fit"``, ``"sample"``, or for a control stream ``"simulate"``."""
+        return self.top.one_of(self.sections, "fit", "sample")
+
+    def fit(self, arguments: dict[str, Any]) -> Fit:
+        """By those of ``fit_arguments``, without ``uncertainty``."""
+        return self.problem.fit(**arguments)
+
+    def copy_in(self, folder: Path) -> str:
+        """The text that a folder of results keeps."""
+        return self.text
+
+    def own_files(self, fit: Fit) -> dict[str, str]:
+        """By name, the results that only this kind of file has."""
+        return {}
 
     def with_method_of(self, other: Path) -> "RunFile":
         """This file, under the ``[fit]`` or ``[sample]`` of a copy that lies elsewhere."""
