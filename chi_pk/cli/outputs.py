@@ -59,7 +59,7 @@ def write_outputs(
         with attempt(name):
             table = outcome.table(request)
             option = _as_option(request, outcome)
-            if option and options.keys().isdisjoint(option):
+            if option is not None and options.keys().isdisjoint(option):
                 options |= option
             else:
                 sections.append(_section(name, table, request, outcome))
@@ -140,17 +140,17 @@ def against(truth: pd.Series, estimates: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _as_option(request: Request, outcome: Outcome) -> dict[str, Any]:
-    """The option by which a report itself shows a table, if that has the usual uncertainty."""
-    given, unusual = (
-        request.arguments,
-        {"uncertainty", "bootstrap", "seed", "level", "small_sample"},
-    )
+def _as_option(request: Request, outcome: Outcome) -> dict[str, Any] | None:
+    """The options by which a report itself shows a table, if that has the usual uncertainty."""
+    given = request.arguments
+    unusual = {"uncertainty", "bootstrap", "seed", "level", "small_sample"}
     if unusual & set(given) or getattr(outcome, "uncertainty", "sandwich") != "sandwich":
+        return None
+    if request.kind == "parameters":
         return {}
     if request.kind == "derived":
         return {"derived": given["formulas"]}
-    return {"exposure": given} if "regimen" in given else {}
+    return {"exposure": given} if "regimen" in given else None
 
 
 def _section(name: str, table: pd.DataFrame, request: Request, outcome: Outcome) -> Section:

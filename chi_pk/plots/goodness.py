@@ -15,7 +15,7 @@ from chi_pk.plots.points import (
     line,
     smoother,
     suits_log,
-    thinning_note,
+    thinning,
 )
 from chi_pk.plots.style import BLUE, COLOURS, Figure
 
@@ -33,7 +33,7 @@ def prediction_figure(table: pd.DataFrame, log: bool | None = None) -> Figure:
     more than a factor of 100. An output with over 1% of censored values has no smoother.
     """
     table = checked(table, "DV", *PREDICTIONS)
-    titles, panels, axes, note = [], [], [], thinning_note(table)
+    titles, panels, axes, (most, note) = [], [], [], thinning(table)
     for name, rows in by_output(table):
         values = rows[["DV", *PREDICTIONS]].to_numpy()
         is_log = suits_log(rows["DV"]) and np.nanmin(values) > 0 if log is None else log
@@ -43,7 +43,9 @@ def prediction_figure(table: pd.DataFrame, log: bool | None = None) -> Figure:
         ends = [np.nanmin(shown), np.nanmax(shown)]
         for column, title in PREDICTIONS.items():
             trend = _trend(rows, rows[rows["CENS"] == 0], column, "DV", (is_log, is_log))
-            panels.append([*cloud(rows, column, "DV"), line(ends, ends, "Identity"), *trend])
+            panels.append(
+                [*cloud(rows, column, "DV", most=most), line(ends, ends, "Identity"), *trend]
+            )
             axes.append((axis(f"{title}, {column}", is_log), axis(f"Observed {name}", is_log)))
             titles.append("")
     return grid(titles, panels, 2, "", "", note.strip(), 380, axes, ["xy"] * len(axes))
@@ -70,6 +72,7 @@ def residual_figure(
         predictions = {"CWRES": "PRED", "NPDE": "PRED", "IWRES": "IPRED"}
         pairs = [(y, x) for x in times for y in predictions] + list(predictions.items())
     titles, panels, axes, logs, outputs = [], [], [], [], list(by_output(table))
+    most, note = thinning(table)
     for name, rows in outputs:
         for y, x in pairs:
             if y not in rows or x not in rows or not len(own := rows.dropna(subset=[x, y])):
@@ -79,13 +82,12 @@ def residual_figure(
             is_log = x in PREDICTIONS and suits_log(own[x])
             ends, reach = [own[x].min(), own[x].max()], 1.08 * max(own[y].abs().max(), 3)
             limits = [line(ends, [z, z], color=_GREY, dash="dot") for z in (-1.96, 1.96)]
-            points = cloud(own, x, y, "Measured", "Censored")
+            points = cloud(own, x, y, "Measured", "Censored", most)
             trend = _trend(rows, own, x, y, (is_log, False))
             panels.append([*points, line(ends, [0, 0]), *limits, *trend])
             axes.append((axis(names.get(x, x), is_log), axis(y, range=[-reach, reach])))
             titles.append(name if len(outputs) > 1 else "")
             logs.append("x" * (x in PREDICTIONS))
-    note = thinning_note(table)
     if table["CENS"].any():
         note += " CWRES and IWRES leave censored values out, which biases them. NPDE does not."
     if not panels:

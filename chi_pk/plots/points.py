@@ -11,7 +11,7 @@ from chi_pk.data.subjects import id_text
 from chi_pk.plots.panels import Axis, Trace
 from chi_pk.plots.style import BLUE, COLOURS, INK, LOG_AXIS, VERMILION, escape
 
-MAX_POINTS, EXTREMES = 2000, 50  # in one panel
+MAX_POINTS, FEWEST_POINTS, EXTREMES = 2000, 500, 50  # in one panel
 SPAN, FEWEST_NEAR, KNOTS = 2 / 3, 60, 40
 LOG_RATIO = 100  # Positive values that span this factor get a log axis.
 CENSORED = {
@@ -59,12 +59,17 @@ def suits_log(values: Any) -> bool:
 
 
 def cloud(
-    rows: pd.DataFrame, x: str, y: str, name: str | None = "Measured", censored: str = ""
+    rows: pd.DataFrame,
+    x: str,
+    y: str,
+    name: str | None = "Measured",
+    censored: str = "",
+    most: int = MAX_POINTS,
 ) -> list[Trace]:
     """Points that name their subject on hover. Censored ones are open triangles."""
     rows = rows[np.isfinite(rows[x]) & np.isfinite(rows[y])]
-    if len(rows) > MAX_POINTS:
-        rows = rows.iloc[thinned(rows[y].to_numpy(), rows[x].to_numpy())]
+    if len(rows) > most:
+        rows = rows.iloc[thinned(rows[y].to_numpy(), rows[x].to_numpy(), most)]
     size, opacity = (6, 0.75) if len(rows) < 400 else (4, 0.4)
     traces = []
     for side, own in rows.groupby("CENS"):
@@ -84,18 +89,20 @@ def cloud(
     return traces
 
 
-def thinned(y: Array, x: Array) -> Indices:
+def thinned(y: Array, x: Array, most: int) -> Indices:
     """The positions of a random sample of many points, and of the outliers."""
-    some = np.random.default_rng(0).choice(len(y), MAX_POINTS - 4 * EXTREMES, replace=False)
+    some = np.random.default_rng(0).choice(len(y), most - 4 * EXTREMES, replace=False)
     ends = np.r_[:EXTREMES, -EXTREMES:0]
     return np.unique(np.concatenate([some, np.argsort(y)[ends], np.argsort(y - x)[ends]]))
 
 
-def thinning_note(table: pd.DataFrame) -> str:
-    """What a reader must know if some points are left out."""
-    if table.groupby("DVID", observed=True).size().max() <= MAX_POINTS:
-        return ""
-    return f"Up to {MAX_POINTS:,} points a panel, with the most extreme. Smoothers use all points."
+def thinning(table: pd.DataFrame) -> tuple[int, str]:
+    """The most points in a panel, and what a reader must know if some are left out."""
+    sizes = table.groupby("DVID", observed=True).size()
+    most = max(MAX_POINTS // len(sizes), FEWEST_POINTS)
+    if sizes.max() <= most:
+        return most, ""
+    return most, f"Up to {most:,} points a panel, with the most extreme. Smoothers use all points."
 
 
 def smoothed(x: Array, y: Array) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ from chi_pk.plots.style import (
     translucent,
 )
 
-MAX_LINES, MAX_SUBJECTS = 1000, 60
+MAX_LINES, FEWEST_LINES, MAX_SUBJECTS = 1000, 250, 60
 MAX_CATEGORIES, TIME_BINS = 7, 10
 MAX_TITLE = 16  # letters above one of four panels in a row
 _CURVES = {
@@ -57,6 +57,7 @@ def data_figure(table: pd.DataFrame, x: str = "TIME", x_title: str = "Time") -> 
     titles, logs, note = [], [], ""
     panels: list[list[Trace]] = []
     axes: list[tuple[Axis, Axis]] = []
+    most = max(MAX_LINES // table["DVID"].nunique(), FEWEST_LINES)
     for name, rows in by_output(table):
         kind, positive, log = rows["KIND"].iloc[0], rows[rows["DV"] > 0], ""
         if kind == "event":
@@ -68,14 +69,14 @@ def data_figure(table: pd.DataFrame, x: str = "TIME", x_title: str = "Time") -> 
             panels.append(_shares(rows, x))
             axes.append((axis(x_title, type="category"), axis("Share", tickformat=".0%")))
         else:
-            if (n := rows["ID"].nunique()) > MAX_LINES:
-                note = f"Lines are drawn for {MAX_LINES:,} of {n:,} subjects."
-            panels.append(_profiles(rows, x))
+            if (n := rows["ID"].nunique()) > most:
+                note = f"Lines are drawn for {most:,} of {n:,} subjects."
+            panels.append(_profiles(rows, x, most))
             axes.append((axis(x_title), axis(name)))
             if kind == "continuous" and positive["DV"].max() > 10 * positive["DV"].min():
                 titles.append("Linear scale")
                 logs.append("")
-                panels.append(_profiles(positive, x))
+                panels.append(_profiles(positive, x, most))
                 axes.append((axis(x_title), axis(name, log=True)))
                 n_hidden = len(rows) - len(positive)
                 name = "Log scale" + f", without {n_hidden:,} at or below 0" * bool(n_hidden)
@@ -257,12 +258,12 @@ def _points(rows: Columns) -> list[Trace]:
     return traces
 
 
-def _profiles(rows: pd.DataFrame, x: str) -> list[Trace]:
+def _profiles(rows: pd.DataFrame, x: str, most: int) -> list[Trace]:
     """One trace for all subjects, broken between them, at resets and where time goes back."""
     subjects = pd.factorize(rows["ID"])[0]
     n = subjects.max() + 1
     order = np.argsort(subjects, kind="stable")
-    order = order[np.isin(subjects[order], np.linspace(0, n - 1, min(n, MAX_LINES)).astype(int))]
+    order = order[np.isin(subjects[order], np.linspace(0, n - 1, min(n, most)).astype(int))]
     times, values = rows[x].to_numpy(float)[order], rows["DV"].to_numpy(float)[order]
     periods = pd.factorize(rows["PERIOD"])[0] if "PERIOD" in rows else subjects
     is_other = np.diff([subjects[order], periods[order]]).any(axis=0)

@@ -1,7 +1,7 @@
 """New samples among a schedule's records, and curves that are dense where they bend."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ MAX_POINTS = 50_000_000
 _AFTER_DOSE = np.array([0, 1e-6, 1 / 64, 1 / 16, 1 / 4, 1 / 2])  # of the time until the next
 _BEND = 1e-3  # of a curve's range, between a point and the line through its neighbours
 _REFINEMENTS = 5
+_SKETCHED = 6  # A sketch with so many times the points that it will keep is not refined.
 
 
 class Points(NamedTuple):
@@ -31,6 +32,17 @@ class Points(NamedTuple):
     def repeated(self, n: int) -> "Points":
         """Each point ``n`` times."""
         return Points(np.repeat(self.period, n), np.repeat(self.time, n))
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A grid of ``n`` times for curves that will be thinned, each to about its ``most`` points.
+
+    Of many doses it follows only enough to give each stretch a peak and a trough.
+    """
+
+    n: int
+    most: Indices  # by subject
 
 
 class Periods:
@@ -86,17 +98,21 @@ class Periods:
         period, column = np.nonzero((times >= self.start[:, None]) & (times < stop[:, None]))
         return Points(period, times[column])
 
-    def spanned(self, n: int) -> Points:
-        """``n`` even times over each period, those of its records, and some after each dose."""
+    def spanned(self, n: int, most_doses: Array) -> Points:
+        """``n`` even times over each period, those of its records, and some after its doses."""
         _check_size(len(self.start) * n)
         even = np.linspace(self.start, self.end, n, axis=1)
         period, time = self._doses()
         until = self.end[period]
         until[:-1] = np.where(np.diff(period) == 0, time[1:], until[:-1])
+        strides = np.maximum(np.bincount(period, minlength=len(even)) // most_doses, 1)
+        followed = (np.arange(len(period)) - np.searchsorted(period, period)) % strides[period] == 0
+        period, time, until = period[followed], time[followed], until[followed]
         after = time[:, None] + (until - time)[:, None] * _AFTER_DOSE
         return Points.of(
             (np.repeat(np.arange(len(even)), n), even.ravel()),
             (self.of_record, self.schedule.time),
+            (period, until),
             (np.repeat(period, len(_AFTER_DOSE)), after.ravel()),
         )
 
@@ -131,10 +147,17 @@ def curves(periods: Periods, grid: Any, solve: Callable[[Points], Array]) -> tup
         if not len(points.time):
             raise ValueError("No time of the grid is at or after a subject's first record.")
         return points, solve(points)
-    points = periods.spanned(whole_number(100 if grid is True else grid, "grid", 2))
+    most = np.full(len(periods.subject), np.inf)
+    if isinstance(grid, Sketch):
+        grid, most = grid.n, 1.0 * grid.most[periods.subject]
+    points = periods.spanned(whole_number(100 if grid is True else grid, "grid", 2), most / 2)
     values = solve(points)
     for _ in range(_REFINEMENTS):
-        if not len(steps := _coarse_steps(points, values)):
+        has_room = np.bincount(points.period) < _SKETCHED * most
+        if not has_room.any():
+            break
+        steps = _coarse_steps(points, values)
+        if not len(steps := steps[has_room[points.period[steps]]]):
             break
         middle = (points.time[steps] + points.time[steps + 1]) / 2
         added = Points(points.period[steps], middle)

@@ -16,6 +16,7 @@ from chi_pk.diagnostics.comparison import compare
 from chi_pk.exceptions import ConvergenceWarning
 from chi_pk.plots.effects import estimates_figure
 from chi_pk.plots.page import Part, Section
+from chi_pk.prediction.grids import Sketch
 from chi_pk.reports import report
 from chi_pk.reports.fit_figures import FitFigures, subject_curves
 from chi_pk.reports.fit_report import settings_of
@@ -206,7 +207,7 @@ class _Comparison:
             table.insert(0, "Largest change", table.abs().max(axis=1))
             return text, table
 
-        def curves(name: str, grid: int, subjects: Indices) -> pd.DataFrame:
+        def curves(name: str, grid: Sketch, subjects: Indices) -> pd.DataFrame:
             own = self.tables[name]
             found = subject_curves(
                 self._fits[name], own, grid, own.positions([ids[i] for i in subjects])

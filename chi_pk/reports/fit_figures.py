@@ -15,6 +15,7 @@ from chi_pk.exceptions import SimulationError
 from chi_pk.names import name_list, suggestion
 from chi_pk.plots.effects import effect_title
 from chi_pk.plots.style import Figure
+from chi_pk.prediction.grids import Sketch
 from chi_pk.results.result import Result
 from chi_pk.results.study_tables import GRID, StudyTables
 from chi_pk.results.weight_names import weight_names
@@ -88,7 +89,7 @@ class FitFigures:
         curves, note = curves[curves["DVID"] == title], f"{note} {lack}".strip()
         return tables.subject_figure(title, chosen, curves, others=overlays, log=log, note=note)
 
-    def curves(self, grid: int, subjects: Indices) -> tuple[pd.DataFrame, str]:
+    def curves(self, grid: int | Sketch, subjects: Indices) -> tuple[pd.DataFrame, str]:
         """Some subjects' curves, with those of the start, or else why there are none."""
         try:
             return subject_curves(self._fit, self._tables, grid, subjects, with_start=True), ""
@@ -169,7 +170,11 @@ class FitFigures:
 
 
 def subject_curves(
-    fit: Result, tables: StudyTables, grid: int, subjects: Indices, with_start: bool = False
+    fit: Result,
+    tables: StudyTables,
+    grid: int | Sketch,
+    subjects: Indices,
+    with_start: bool = False,
 ) -> pd.DataFrame:
     """Those of every output. There is no ``IPRED`` where nothing tells it from ``PRED``."""
     start, more = fit.estimate.start, {}

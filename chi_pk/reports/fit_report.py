@@ -13,6 +13,7 @@ from chi_pk.arrays import Indices, whole_number
 from chi_pk.plots.effects import effect_title
 from chi_pk.plots.page import Part, Section
 from chi_pk.plots.style import Figure
+from chi_pk.prediction.grids import Sketch
 from chi_pk.reports import report
 from chi_pk.reports.fit_figures import FitFigures
 from chi_pk.reports.fit_summary import (
@@ -106,7 +107,7 @@ def fit_report(
         caption, text = _FIGURES[kind]
         return Section("", text, figure=(make or getattr(figures, kind))(), caption=caption)
 
-    def curves(grid: int, subjects: Indices) -> pd.DataFrame:
+    def curves(grid: Sketch, subjects: Indices) -> pd.DataFrame:
         found, lack = figures.curves(grid, subjects)
         if lack:
             warnings.warn(lack, UserWarning, stacklevel=1)

@@ -33,7 +33,8 @@ def forest_parts(
             return Section("", "No covariate moves a typical value in this model.")
         text = (
             "Each covariate is changed alone, to its 5th and 95th percentile or to its other "
-            "categories. The reference subject has the median, or the commonest category, of all."
+            "categories. The reference subject has each one's middle value in the data, or its "
+            "commonest category."
         )
         return _forest(text, effects, tables, "Covariate effects")
 

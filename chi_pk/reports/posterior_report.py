@@ -21,6 +21,7 @@ from chi_pk.posteriors.declared import as_declared
 from chi_pk.posteriors.drawn_subjects import Posterior
 from chi_pk.posteriors.generating import generate, sample_prior
 from chi_pk.posteriors.tables import PosteriorTables
+from chi_pk.prediction.grids import Sketch
 from chi_pk.reports import report
 from chi_pk.reports.fit_summary import as_cells, scale_notes, with_subjects
 from chi_pk.reports.forests import forest_parts
@@ -36,7 +37,8 @@ from chi_pk.sampling.summary import main_names, summary
 PREDICTED_DRAWS, PRIOR_DRAWS = 500, 20_000
 LEVEL = 0.95
 _HEADINGS = {"Estimate": "Median", "SE": "SD"}
-N_CURVES, FEWEST_DRAWS = 10_000, 100  # behind the bands of all subjects, and of each
+# A large study has fewer draws behind its replicates, and behind its subjects' bands.
+N_VALUES, N_CURVES, FEWEST_DRAWS = 4_000_000, 10_000, 100
 
 
 def posterior_report(
@@ -67,7 +69,10 @@ def posterior_report(
         shown = samples[main_names(samples)]
     titles = {str(name): tables.with_unit(str(name)) for name in shown.data_vars}
     titles |= {name: f"{name} ({unit})" for name, unit in own_units.items()}
-    step = math.ceil(len(posterior.theta) / PREDICTED_DRAWS)
+    n_predicted = np.clip(
+        N_VALUES / max(len(tables.observations), 1), FEWEST_DRAWS, PREDICTED_DRAWS
+    )
+    step = math.ceil(len(posterior.theta) / n_predicted)
     thin = Posterior(likelihood, samples.isel(draw=slice(None, None, step)))
 
     @cache
@@ -215,7 +220,7 @@ def _estimates(numbers: pd.DataFrame, checks: pd.DataFrame, fitted: Likelihood) 
 
 
 def _curves(
-    psi: Callable[[], Array], tables: StudyTables, grid: int, subjects: Indices
+    psi: Callable[[], Array], tables: StudyTables, grid: Sketch, subjects: Indices
 ) -> pd.DataFrame:
     likelihood = tables.likelihood
     step = math.ceil(len(psi()) / max(N_CURVES / likelihood.n_ids, FEWEST_DRAWS))

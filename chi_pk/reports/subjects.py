@@ -12,20 +12,21 @@ from chi_pk.arrays import Array, Indices
 from chi_pk.data.subjects import id_text
 from chi_pk.plots.page import Part, Section
 from chi_pk.plots.subjects import Gallery
+from chi_pk.prediction.grids import Sketch
 from chi_pk.results.study_tables import GRID, StudyTables
 from chi_pk.results.subjects import Individuals
 from chi_pk.results.weight_names import weight_names
 
 MAX_SUBJECTS, N_WORST = 5000, 10
 MAX_OWN = 12  # parameters in the table
-# The curves of all subjects share this many points, which take about 4 MB of a page.
-POINTS, FEWEST_POINTS, SPARED_POINTS = 160_000, 40, 500
+# The curves of all subjects share this many points, which take about 3 MB of a page.
+POINTS, FEWEST_POINTS, SPARED_POINTS = 120_000, 24, 500
 BLOCK, SPARSE_GRID = 100, 40  # subjects that are solved at once; times, if there are more
 _NOT_ON_SCALE = (
     "Ordered categories and events are not on the scale of their predictions, so no curve passes "
     "through them. Judge them against the simulations."
 )
-Solve = Callable[[int, Indices], pd.DataFrame]  # from a grid and subjects to their titled curves
+Solve = Callable[[Sketch, Indices], pd.DataFrame]  # the titled curves of some subjects
 
 
 class SubjectParts:
@@ -93,7 +94,7 @@ class SubjectParts:
         overlays = {name: own for name, own in zip(self._others, others, strict=True) if len(own)}
         doses = tables.doses(self._subjects)
         groups = doses.groupby("ID")["TIME"]
-        is_marked = groups.cumcount() % np.ceil(groups.transform("size") / self._most) == 0
+        is_marked = groups.cumcount() % np.ceil(groups.transform("size") / self._most * 4) == 0
         is_marked |= doses["ID"].isin([id_text(label) for label in self._spared])
         gallery = Gallery.of(
             observed, curves, doses[is_marked], overlays, tables.units.get("AMT", "")
@@ -133,14 +134,17 @@ class SubjectParts:
     def _curves(self) -> tuple[list[pd.DataFrame], bool]:
         """Those of each fit, and whether any were thinned."""
         solvers, n = [self._solve, *self._others.values()], len(self._subjects)
+        is_spared = pd.Index(self._tables.likelihood.ids)[self._subjects].isin(self._spared)
+        limits = np.maximum(self._most, SPARED_POINTS * is_spared)
         tables, is_thinned = [], False
         for solve in solvers:
             blocks = []
             for first in range(0, n, BLOCK):
-                own = solve(
-                    GRID if n <= BLOCK else SPARSE_GRID, self._subjects[first : first + BLOCK]
-                )
-                blocks.append(thinned(own, self._tables.observations, self._most, self._spared))
+                block = slice(first, first + BLOCK)
+                grid = Sketch(GRID if n <= BLOCK else SPARSE_GRID, limits[block])
+                own = solve(grid, self._subjects[block])
+                most = self._most * 2 // 3 if "LOWER" in own else self._most  # A band takes room.
+                blocks.append(thinned(own, self._tables.observations, most, self._spared))
                 is_thinned |= len(blocks[-1]) < len(own)
             tables.append(pd.concat(blocks))
         return tables, is_thinned
@@ -151,7 +155,7 @@ def thinned(
 ) -> pd.DataFrame:
     """Of a curve with more points, about ``most``: the peak and trough of each stretch.
 
-    Its ends stay, and its values where there are observations. The ``spared`` IDs keep more.
+    Its ends stay, and its values at its observations. The ``spared`` IDs keep more.
     """
     keys = [name for name in ("ID", "DVID", "PERIOD") if name in curves]
     groups = curves.groupby(keys, observed=True, sort=False)
@@ -159,11 +163,13 @@ def thinned(
     limits = np.where(curves["ID"].isin(spared), max(most, SPARED_POINTS), most)
     if (sizes <= limits).all():
         return curves
+    place = [*keys[:2], "TIME"]
+    kept = curves[place].merge(observations[place].drop_duplicates().assign(seen=1), "left")["seen"]
+    kept = kept.notna().set_axis(curves.index)
+    left = np.maximum(limits - kept.groupby(groups.ngroup()).transform("sum"), limits // 2)
     ranks, values = groups.cumcount(), curves.get("IPRED", curves.get("PRED")).fillna(0)
-    stretches = values.groupby([groups.ngroup(), ranks * (limits // 2) // sizes])
-    kept = curves.index.isin(stretches.idxmin()) | curves.index.isin(stretches.idxmax())
-    at = (pd.MultiIndex.from_frame(own[["ID", "TIME"]]) for own in (curves, observations))
-    kept |= next(at).isin(next(at))
+    stretches = values.groupby([groups.ngroup(), ranks * (left // 2) // sizes])
+    kept |= curves.index.isin(stretches.idxmin()) | curves.index.isin(stretches.idxmax())
     return curves[kept | (ranks == 0) | (groups.cumcount(False) == 0) | (sizes <= limits)]
 
 

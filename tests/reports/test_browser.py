@@ -110,13 +110,14 @@ def opened(tmp_path_factory):
     playwright = pytest.importorskip("playwright.sync_api")
     if (program := shutil.which("chromium")) is None:
         pytest.skip("Chromium is not installed.")
-    flags = ["--disable-background-networking", "--disable-component-update"]
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
     folder, complaints = tmp_path_factory.mktemp("pages"), []
 
     @cache
     def page_of(write, width=1100):
-        with warnings.catch_warnings(action="ignore"):
-            write(path := folder / f"{write.__name__}.html")
+        if not (path := folder / f"{write.__name__}.html").exists():
+            with warnings.catch_warnings(action="ignore"):
+                write(path)
         size = {"width": width, "height": 800}
         page = browser.new_context(offline=True, viewport=size, has_touch=width < 800).new_page()
         page.set_default_timeout(120_000)
@@ -151,6 +152,7 @@ def pasted(table):
     return [line.split("\t") for line in text.strip("\n").splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "write", [continuous, censored, discrete, event, mixture, network, posterior, comparison]
 )
@@ -231,6 +233,7 @@ def test_a_download_is_named_after_its_figure(opened, kind, start):
     assert download.value.path().read_bytes().startswith(start)
 
 
+@pytest.mark.slow
 def test_a_narrowed_window_shows_everything_and_a_swipe_scrolls(opened):
     page = opened(continuous)
     assert page.evaluate(CUT) == []

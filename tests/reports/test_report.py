@@ -11,6 +11,7 @@ from fitted_problems import BOLUS, LINE, TRUTH, bolus_problem, bolus_study, grid
 import chi_pk as chi
 from chi_pk.face.fit import Fit
 from chi_pk.plots.page import figures_in
+from chi_pk.prediction.grids import Sketch
 from chi_pk.reports.subjects import thinned
 
 MARKUP = "</script><img src=x onerror=alert(1)>%{y}"
@@ -88,15 +89,25 @@ def test_one_name_serves_all_tables_and_the_models_text_gives_it(covariate_fit, 
     assert omega.y[-1] == pytest.approx(covariate_fit.omega.loc["V", "V"])
 
 
+def test_a_sketch_of_a_long_regimen_has_true_peaks_and_troughs_at_few_times():
+    rows = bolus_study(2).assign(II=lambda rows: 1.0 * (rows["AMT"] > 0))
+    rows = rows.assign(ADDL=999 * rows["II"], TIME=1000 * rows["TIME"] / rows["TIME"].max())
+    individuals = bolus_problem(rows).fit("fo", TRUTH, max_iterations=0).individuals
+    whole, sketch = (individuals.curves(own) for own in (40, Sketch(40, np.array([40, 40]))))
+    assert len(sketch) < 1000 < len(whole) / 10
+    ends = [own.groupby("ID")["IPRED"].agg(["min", "max"]) for own in (whole, sketch)]
+    np.testing.assert_allclose(*ends, rtol=1e-3)
+
+
 def test_thinning_keeps_each_curves_peaks_troughs_ends_and_observed_times():
     times = np.arange(1001.0)
     saw = pd.DataFrame({"ID": 1, "DVID": "y", "TIME": times, "IPRED": times % 50})
     curves = pd.concat([saw, saw[:30].assign(ID=2)], ignore_index=True)
-    kept = thinned(curves, pd.DataFrame({"ID": [1], "TIME": [123.0]}), 40)
+    kept = thinned(curves, curves.head(1).assign(TIME=123.0), 40)
     first = kept[kept["ID"] == 1]
     assert len(first) <= 43
     assert {0, 123, 1000} <= set(first["TIME"])
-    assert (first["IPRED"] == 49).sum() == 20
+    assert (first["IPRED"] == 49).sum() == 19  # The observation takes the room of a stretch.
     assert len(kept) - len(first) == 30
 
 
