@@ -217,6 +217,8 @@ class _Source:
         is_gentle = all(graph.kinds[node] in _GENTLE for node in readers)
         if is_gentle and any(care[i] for i in states) and self.modes(states):
             self.forcing(states)
+            slopes = (slope for (_, j), slope in system.jacobian.items() if j in states)
+            self.sizes["DRIVE_IS_CURVED"] = any(graph.depends[slope] & bits for slope in slopes)
 
     def forcing(self, states: Iterable[int]) -> None:
         empty = {self.graph.state(i): ZERO for i in range(self.system.n_states)}

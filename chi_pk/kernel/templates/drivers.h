@@ -18,8 +18,11 @@ static vec longest_driven_step(struct block *b, vec time) {
   }
   vec fastest = splat(0.);
   EACH_MODE(i) fastest = greater(magnitude(MODE_RATE(b, i)), fastest);
-  /* A power of a state that starts from 0 is not smooth, which can fool a long first step. */
-  const vec longest = lesser(0.5 * (time + 1 / fastest), 2 * time + 0.03 / fastest);
+  /* A power or a saturation of a state that starts from 0 moves faster than any mode, which can
+   * fool a long first step. */
+  const vec longest = DRIVE_IS_CURVED
+                          ? lesser(0.5 * (time + 1 / fastest), 2 * time + 0.03 / fastest)
+                          : time + 1.5 / fastest;
   return choose(b->has_modes, longest, splat(INFINITE));
 }
 
