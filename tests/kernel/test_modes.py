@@ -109,3 +109,23 @@ def test_a_steep_driven_effect_keeps_six_digits_over_many_rows():
     tight.set_solver("stiff")
     tight.set_tolerance(rel_tol=1e-11)
     assert_allclose(model.simulate_batch(rows, events), tight.simulate_batch(rows, events), 1e-6)
+
+
+def test_a_lagged_series_that_turns_its_state_on_has_the_slope_by_its_lag():
+    model = build("dot(x) = -k * x\ndot(y) = k * x - h * y\nlag(y) = tlag", ["y"])
+    off = {"TIME": 0, "EVID": 2, "CMT": -2}
+    rows = [dose(0, 100, CMT=1), off, dose(0, 5, II=1, ADDL=9, CMT=2), *samples(8)]
+    assert_sensitivities(model, [0.2, 0.1, 0.4], table(*rows))
+
+
+@pytest.mark.parametrize("rel_tol", [1e-4, 1e-6, 4e-9])
+def test_an_effect_in_proportion_to_the_drug_follows_its_area_at_any_rates(rel_tol):
+    model = build(
+        "dot(gut) = -ka * gut\ndot(x) = ka * gut - ke * x\ndot(y) = -c * x * y\ninit(y) = 1", ["y"]
+    )
+    model.set_tolerance(rel_tol=rel_tol)
+    ka, ke = np.random.default_rng(0).lognormal(0, 3, (2, 400, 1))
+    times = np.array([0.7, 30, 5000])
+    found = model.simulate_batch(np.hstack([ka, ke, ke]), table(dose(0, 2), *samples(*times)))
+    gone = (ke * np.expm1(-ka * times) - ka * np.expm1(-ke * times)) / (ka - ke)
+    assert_allclose(found[:, 0], np.exp(-2 * gone), rtol=25 * rel_tol)

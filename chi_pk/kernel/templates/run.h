@@ -30,7 +30,7 @@
 #include "adaptive.h"
 #endif
 #include "doses.h"
-#if LINEAR && N_MODES && !HAS_REMINDERS
+#if LINEAR && N_MODES && !HAS_REMINDERS && !N_GATES /* Each repeat must meet the same system. */
 #include "repeats.h"
 #else
 #define pass_repeats pass_edges
