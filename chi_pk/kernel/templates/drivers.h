@@ -57,7 +57,11 @@ INLINE mask drive(struct block *b, vec after, vec *x) {
 /* The drivers have no error. Without theirs to keep the steps short, that of the others is
  * underestimated. */
 INLINE void weigh_driven_errors(const struct block *b, vec *error) {
-  const vec caution = choose(b->is_driven, splat(4.), splat(1.));
-  for (i64 j = 0; j < SIZE(b); j++) error[j] *= caution;
-  EACH_LAYER(&b->m, d) EACH_MODE(i) clear_lanes(b->is_driven, &error[d * N + LINEAR_STATE[i]], 1);
+  const mask is_driven = b->is_driven;
+  const vec caution = choose(is_driven, splat(4.), splat(1.));
+  EACH_LAYER(&b->m, d) {
+    vec *own = error + d * N;
+    EACH_STATE(i) own[i] *= caution;
+    EACH_MODE(i) own[LINEAR_STATE[i]] = keep(~is_driven, own[LINEAR_STATE[i]]);
+  }
 }

@@ -32,7 +32,8 @@ IN_REGISTERS void rates(const struct block *b, vec after, const vec *restrict x,
 INLINE void drop_negligible(const struct block *b, mask who, vec *x) {
   EACH_OF(i, N) {
     const mask gone = who & (x[i] < 0) & (x[i] > -b->negligible[i]);
-    EACH_LAYER(&b->m, d) x[d * N + i] = keep(~gone, x[d * N + i]);
+    if (any(gone))
+      EACH_LAYER(&b->m, d) x[d * N + i] = keep(~gone, x[d * N + i]);
   }
 }
 
