@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-import threading
 from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
@@ -15,8 +14,6 @@ from chi_pk.symbolic.system import System
 
 pack_job = struct.Struct("11P5q2d").pack
 pack_call = struct.Struct("9P4q").pack
-
-_writing = threading.Lock()  # Writing the source adds nodes to a graph that models share.
 
 
 class Fate(IntEnum):
@@ -57,9 +54,7 @@ CAUSES = {
 @lru_cache(maxsize=1024)
 def entry_point(system: System, variant: Variant) -> Any:
     """The ``run`` of ``templates/run.h``, compiled."""
-    with _writing:
-        source = kernel_source(system, variant)
-    run = load_library(source).run
+    run = load_library(kernel_source(system, variant)).run
     run.argtypes = [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, Poll]
     run.restype = ctypes.c_int64
     return run

@@ -78,6 +78,7 @@ def _is_traceable(subjects: SubjectLikelihoods, flat: FlatPopulation | None, top
         or subjects.prefers_reverse
         or np.isfinite(subjects.observations.limits).any()
         or any(isinstance(own.distribution, OwnDistribution) for own in subjects.channels)
+        or any(own.distribution.kind == "event" for own in subjects.channels)
         or (plan and plan.of("heterogeneous", "truncated", "own"))
         or (flat and flat.looped_effects)
     )

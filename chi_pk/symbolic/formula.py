@@ -2,7 +2,6 @@
 
 import math
 import operator
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -44,7 +43,6 @@ def _minimum(a: Any, b: Any) -> Any:
     return np.minimum(a, b)
 
 
-_differentiating = threading.Lock()  # It adds nodes to a graph that threads share.
 _TRUTHS = np.float64(0), np.float64(1)
 _COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq}
 _OPERATIONS: dict[str, Callable[..., Array]] = {
@@ -106,8 +104,7 @@ class Formula:
     def with_slopes(self, *inputs: Any, by: int | None = None) -> tuple[list[Any], list[Slopes]]:
         """The results, and the derivatives of all of them by each input, or by the first few."""
         if by not in self._programs:
-            with _differentiating:
-                self._programs[by] = self._differentiated(by)
+            self._programs[by] = self._differentiated(by)
         program, patterns = self._programs[by]
         values = program(inputs)
         values += 0, 1

@@ -6,6 +6,7 @@ C writer work on this graph instead, in time proportional to the model.
 
 import math
 import operator
+import threading
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -27,10 +28,11 @@ ARRAYS = ("network", "pull", "learn")
 _STEEP = ("pow", "sqrt", "exp", "log", "log10", "tan", "asin", "acos", "lgamma")
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _LARGEST_EXPANDED_POWER = 16
+_adding = threading.Lock()
 
 
 class Graph:
-    """A growing set of nodes. Conditions are numbers, 0 or 1."""
+    """A growing set of nodes, which threads may share. Conditions are numbers, 0 or 1."""
 
     def __init__(self) -> None:
         self.kinds: list[str] = []
@@ -97,12 +99,13 @@ class Graph:
         return [new.get(root, root) for root in roots]
 
     def _node(self, kind: str, operands: tuple[Node, ...], payload: float, depends: int) -> Node:
-        node = self._known.setdefault((kind, operands, payload), len(self.kinds))
-        if node == len(self.kinds):
-            self.kinds.append(kind)
-            self.operands.append(operands)
-            self.payloads.append(payload)
-            self.depends.append(depends)
+        with _adding:
+            node = self._known.setdefault((kind, operands, payload), len(self.kinds))
+            if node == len(self.kinds):
+                self.kinds.append(kind)
+                self.operands.append(operands)
+                self.payloads.append(payload)
+                self.depends.append(depends)
         return node
 
     def _simplified(self, kind: str, a: Node, b: Node = ONE, c: Node = ONE) -> Node | None:

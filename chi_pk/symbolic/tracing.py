@@ -67,6 +67,8 @@ class Traced(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         (first, *rest), name = map(self.like, inputs), ufunc.__name__
         (out,) = options.pop("out", [None])
+        if set(options) - {"axis", "initial"}:
+            return NotImplemented
         if method == "reduce":
             result = first.reduced(ufunc, options.get("axis", 0), options.get("initial"))
         elif method == "accumulate":
@@ -74,7 +76,7 @@ class Traced(NDArrayOperatorsMixin):
             along = result.swapaxes(0, options.get("axis", 0))
             for i in range(1, len(along)):
                 along[i] = ufunc(along[i - 1], along[i])
-        elif method != "__call__" or options or not (name in _KINDS or name in _DERIVED):
+        elif method != "__call__" or not (name in _KINDS or name in _DERIVED):
             return NotImplemented
         elif name in _KINDS:
             result = first.applied(_KINDS[name], *rest)
@@ -109,7 +111,8 @@ class Traced(NDArrayOperatorsMixin):
         nodes = np.moveaxis(self.nodes, axes, range(len(axes)))
         shape = nodes.shape[len(axes) :]
         parts = (Traced(self.graph, nodes[at]) for at in np.ndindex(nodes.shape[: len(axes)]))
-        return reduce(ufunc, parts, self.like(np.full(shape, initial or ufunc.identity)))
+        first = float(ufunc.identity if initial is None else initial)  # max has no identity.
+        return reduce(ufunc, parts, self.like(np.full(shape, first)))
 
     def any(self, axis: Any = None) -> Any:
         return axis is None or self.reduced(np.bitwise_or, axis)
