@@ -154,6 +154,12 @@ class State(NamedTuple):
             step_mixture = StepSizeMixture(
                 length, length_sd, watched, np.array(centre), np.array(sd)
             )
+            # The C that takes the steps trusts its indices.
+            places = np.concatenate([factors.shared, factors.blocks.ravel(), watched])
+            if not np.isin(places, range(len(factors.scale))).all() or not (
+                len(watched) == len(centre) == len(sd)
+            ):
+                raise ValueError
             depth = NUTS(max_tree_depth=fields["max_tree_depth"]).max_tree_depth
             tuning = Tuning(Metric(factors), step_mixture, float(fields["step_size"]), depth)
             weights, anchors, modes = (

@@ -254,7 +254,11 @@ def test_a_saved_run_goes_on_as_it_would_have(tmp_path):
 def test_only_the_run_of_the_same_posterior_is_extended():
     run = sample(schools(1.0), 10, 2, seed=1)
     damaged = run.assign_attrs({"sampler state": run.attrs["sampler state"][:50]})
+    state = json.loads(run.attrs["sampler state"])
+    state["caution"][2][0] = 10**9
+    astray = run.assign_attrs({"sampler state": json.dumps(state)})
     for posterior, earlier, message in [
+        (schools(1.0), astray, "damaged"),
         (schools(1.1), run, "do not belong"),
         (single(), run, "do not belong"),
         (schools(1.0), run.isel(draw=slice(5)), "do not belong"),
