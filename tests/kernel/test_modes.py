@@ -129,3 +129,13 @@ def test_an_effect_in_proportion_to_the_drug_follows_its_area_at_any_rates(rel_t
     found = model.simulate_batch(np.hstack([ka, ke, ke]), table(dose(0, 2), *samples(*times)))
     gone = (ke * np.expm1(-ka * times) - ka * np.expm1(-ke * times)) / (ka - ke)
     assert_allclose(found[:, 0], np.exp(-2 * gone), rtol=25 * rel_tol)
+
+
+@pytest.mark.parametrize("effect", ["x", "x / (1 + x)"])
+def test_samples_at_which_the_modes_cancel_keep_their_digits(effect):
+    chain = "dot(gut) = -ka * gut\ndot(x) = ka * gut - ke * x\ndot(z) = h * (x - z)\n"
+    events = table(dose(0, 1), *samples(*np.geomspace(1e-4, 30, 60)))
+    rows = [[1 + gap, 1, h] for gap in np.geomspace(1e-3, 3, 30) for h in (0.3, 0.9)]
+    driven = build(chain + f"dot(y) = -1e-9 * y * {effect}\ninit(y) = 1", ["x", "z"])
+    exact = build(chain, ["x", "z"])
+    assert_allclose(driven.simulate_batch(rows, events), exact.simulate_batch(rows, events), 1e-6)

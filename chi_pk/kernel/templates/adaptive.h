@@ -178,7 +178,10 @@ OUT_OF_LINE void advance(struct block *b, mask go, vec target) {
       for (mask ready; any(ready = passed & b->running & (b->due < end));) {
         interpolate(b, (b->due - start) / h, h, last_slope, size);
 #if N_MODES
-        drive(b, keep(ready, b->due - start), b->between);
+        /* The step has not bounded the drivers' error. So draw nearer where their modes fail. */
+        const mask lost = ready & b->is_driven & ~drive(b, keep(ready, b->due - start), b->between);
+        next = choose(lost, 0.5 * (b->due - start), next);
+        passed &= ~lost, ready &= ~lost;
 #endif
         drop_negligible(b, ready, b->between);
         write_sample(b, ready, b->between, h);
