@@ -1,5 +1,6 @@
 """Sharing rows among threads."""
 
+import threading
 import time
 
 import numpy as np
@@ -37,6 +38,31 @@ def test_an_interrupt_leaves_the_remaining_rows():
     with threads.limited(1), pytest.raises(KeyboardInterrupt):
         threads.Pace().run(work, 400)
     assert len(started) == 2
+
+
+def test_items_come_back_in_order_though_each_shares_its_own_rows():
+    def work(first, end):
+        time.sleep(1e-3)
+        return end - first
+
+    with threads.limited(3):
+        assert threads.mapped(lambda n: threads.Pace().run(work, n), range(40)) == [*range(40)]
+
+
+def test_an_interrupt_among_items_waits_for_the_other_threads_and_leaves_the_rest():
+    started, ended = [], []
+
+    def work(item):
+        if threading.current_thread() is threading.main_thread():
+            time.sleep(0.02)
+            raise KeyboardInterrupt
+        started.append(item)
+        time.sleep(0.05)
+        ended.append(item)
+
+    with threads.limited(2), pytest.raises(KeyboardInterrupt):
+        threads.mapped(work, range(200))
+    assert started == ended and len(ended) < 199
 
 
 def test_a_bad_number_of_threads_is_refused(monkeypatch):

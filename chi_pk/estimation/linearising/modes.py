@@ -197,9 +197,8 @@ def _screened(cohort: Cohort, z: Array) -> Array:
     lengths = np.minimum(np.reshape(SCREENED, (-1, 1, 1)), 2 * LONGEST_STEP / longest)
     others = (lengths[:, None] * np.eye(k)[:, None]).reshape(-1, n, k)
     points = np.concatenate([z[None], np.zeros((1, n, k)), others, -others])
-    joint = cohort.narrowed(for_values=True).score(cohort.locate(points)).value + 0.5 * squares(
-        points
-    )
+    scores = cohort.narrowed(for_values=True).score(cohort.locate(points))
+    joint = scores.value + 0.5 * squares(points)
     return points[np.fmin(joint, np.inf).argmin(0), np.arange(n)]
 
 

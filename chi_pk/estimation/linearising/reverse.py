@@ -67,9 +67,8 @@ def in_reverse(marginal: Callable[[Cohort, Probe], Marginal]) -> Callable[..., M
         before = modes.scores.gradient.copy()
         cohort.complete(modes.scores)
         added = modes.scores.gradient - before
-        modes.hessian[...] += (added[1:] - added[0]).transpose(1, 2, 0) / modes.stencil.steps[
-            :, None
-        ]
+        steps = modes.stencil.steps[:, None]
+        modes.hessian[...] += (added[1:] - added[0]).transpose(1, 2, 0) / steps
         modes.joint[modes.scores.value.max(0) == np.inf] = np.inf
         return marginal(cohort.completed(), modes)
 

@@ -133,9 +133,8 @@ def _iterate(
                 continue
             mean = Score._make(np.mean(part, 0) for part in zip(*scores, strict=True))
             (slope, error), middle = _errors(state, mean), _middle(np.array(xs), state.coordinates)
-            goal = tolerance * min(
-                1, 0.18 + 0.52 * work**2
-            )  # Precision that comes cheaply is taken.
+            # Precision that comes cheaply is taken.
+            goal = tolerance * min(1, 0.18 + 0.52 * work**2)
             is_level = error < goal and slope < max(error, goal / 2)
             # Along a ridge, a slight slope adds up. The longer it has run, the more it must yield.
             least = tolerance * max(0.35, (iteration / RIDGE_PATIENCE) ** 3)
