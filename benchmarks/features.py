@@ -47,6 +47,8 @@ fixed = {{ Q = {FIXED["Q"]}, Vt = {FIXED["Vt"]} }}
 fit = {{ method = "focei" }}
 '''
 FIGURES = "data predictions residuals qq subjects etas covariates convergence diagram"
+FORMULAS = {"k": "CL / V", "half_life": "log(2) / k"}
+TWICE_DAILY = chi.Regimen().dose(200, interval=12, steady_state=1)
 TIMES = np.linspace(0.5, 48, 24)
 
 Features = Iterator[tuple[str, Callable[[], Any]]]
@@ -147,9 +149,25 @@ def results(n: int, folder: Path) -> Features:
     yield "Fit.simulate", lambda: fit.simulate(100, seed=1, uncertainty=True)
     yield "Fit.vpc", lambda: fit.vpc(seed=1, prediction_corrected=True).figure
     yield "Fit.covariate_effects", fit.covariate_effects
+    yield "Fit.table", lambda: fit.table(["CL", "tissue", "IPRED", "CWRES", "WT"])
+    yield "Fit.parameter_table", fit.parameter_table
+    yield "Fit.derive", lambda: fit.derive(FORMULAS)
+    yield "Fit.epsilon_shrinkage", lambda: (fit.epsilon_shrinkage, fit.eta_bar)
+    yield "Fit.exposure", lambda: fit.exposure(TWICE_DAILY)
+    yield "Fit.exposure_summary", lambda: fit.exposure_summary(TWICE_DAILY, by={"WT": [70]}, n=50)
+    yield "Fit.covariate_effects(regimen)", lambda: fit.covariate_effects(regimen=TWICE_DAILY)
+    yield "problem.generate(fit)", lambda: fit.problem.generate(fit, seed=1)
+    yield "problem.exposure(fit)", lambda: fit.problem.exposure(fit, seed=1)
+    records = fit.table(["CL", "IPRED", "WT"])
+    for ending in ("csv", "xlsx", "tex"):
+        yield (
+            f"write_table({ending})",
+            partial(chi.write_table, records, folder / f"table.{ending}"),
+        )
     for kind in FIGURES.split():
         yield f"Fit.plot({kind})", partial(fit.plot, kind)
     yield "Fit.report", lambda: fit.report(folder / "fit.html")
+    yield "compare_report", lambda: chi.compare_report([fit, fit], folder / "both.html")
 
 
 def posteriors(n: int, folder: Path) -> Features:
@@ -165,6 +183,10 @@ def posteriors(n: int, folder: Path) -> Features:
     yield "problem.generate *", lambda: problem.generate(draws, seed=1)
     yield "problem.loo *", lambda: problem.loo(draws)
     yield "problem.exposure *", lambda: problem.exposure(draws, above=2)
+    yield "problem.parameter_table *", lambda: problem.parameter_table(draws)
+    yield "problem.derive *", lambda: problem.derive(draws, FORMULAS)
+    yield "problem.table *", lambda: problem.table(draws, ["CL", "IPRED"])
+    yield "problem.exposure_summary *", lambda: problem.exposure_summary(draws, TWICE_DAILY, n=50)
     regimens = [chi.Regimen().dose(amount, interval=12, n_doses=6) for amount in (100, 200, 400)]
     yield (
         "problem.attainment *",
@@ -236,6 +258,10 @@ def commands(n: int, folder: Path) -> Features:
     lines = ["run study.toml", *(f"{name} study-results" for name in ("view", "simulate", "vpc"))]
     for line in [*lines, "nca study.csv --dose each", "library list", "new example"]:
         yield f"chi-pk {line.split()[0]}", partial(command, line)
+    yield "chi-pk compare", partial(command, "compare study-results study.toml")
+    tables = ["records -c IPRED,CWRES", "parameters", "derived -f k=CL/V", "exposure"]
+    for line in tables:
+        yield f"chi-pk table {line.split()[0]}", partial(command, f"table {line} study-results")
 
 
 GROUPS = {group.__name__: group for group in (data, fits, results, posteriors, classes, commands)}
