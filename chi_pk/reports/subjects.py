@@ -106,8 +106,8 @@ class SubjectParts:
             text += f" Only the {MAX_SUBJECTS:,} subjects of the table are here."
         if is_thinned or not is_marked.all():
             text += (
-                " To keep the page small, long curves are thinned to their peaks and troughs, and "
-                "may lack some doses' marks."
+                " To keep the page small, long curves are thinned to their values at the "
+                "observations and some peaks and troughs, and may lack some doses' marks."
             )
         figure = gallery.figure(first, None, tables.time_title, title)
         return Section("", text, figure=figure, caption=f"Subjects, {title}", gallery=gallery)
