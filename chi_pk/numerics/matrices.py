@@ -7,7 +7,7 @@ import numpy as np
 from chi_pk.arrays import Array
 
 LEAST_CURVATURE = 0.01  # stands in for smaller eigenvalues where a matrix is not definite
-_MANY = 100
+_MANY, _SMALL = 100, 4  # matrices; rows
 
 
 def times(matrices: Array, vectors: Array) -> Array:
@@ -61,6 +61,11 @@ def root_of(precision: Array) -> tuple[Array, Array]:
 
 def _inverted(lower: Any) -> Any:
     """The transposed inverses. LAPACK takes one matrix at a time, which is slow for many."""
+    if (half := lower.shape[1] // 2) > _SMALL and len(lower) * half > _MANY:
+        result, a, b = np.zeros(lower.shape), slice(half), slice(half, None)
+        result[:, a, a], result[:, b, b] = _inverted(lower[:, a, a]), _inverted(lower[:, b, b])
+        result[:, a, b] = -result[:, a, a] @ lower[:, b, a].mT @ result[:, b, b]
+        return result
     if len(lower) < _MANY:
         return np.linalg.inv(lower.mT)
     rows = lower.transpose(1, 2, 0).copy()

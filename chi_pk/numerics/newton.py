@@ -30,7 +30,8 @@ class Problems(NamedTuple):
 
     probe: Callable[[Array], Iterate]
     longest: Callable[[Array], Array]  # the most that may be taken of each step, as a share
-    select: Callable[[Indices], "Problems"] | None = None  # if it pays to leave some out
+    select: Callable[[Indices], "Problems"] | None = None
+    most_active: float = 0.5  # the share up to which it pays to select the unfinished ones
 
 
 def descend(
@@ -50,7 +51,7 @@ def descend(
         n_active = np.count_nonzero(active)
         if not n_active:
             break
-        if problems.select and 2 * n_active <= len(x):
+        if problems.select and n_active <= problems.most_active * len(x):
             problems = problems.select(active.nonzero()[0])
             x, value, step, distance = state = [part[active] for part in state]
             rows, damping, active = rows[active], damping[active], active[active]

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -26,9 +27,10 @@ def test_runs_of_any_lengths_agree_with_loops(counts):
         assert_allclose(applied[..., own], matrices[run] @ right[..., own], atol=1e-12)
 
 
-def test_roots_of_many_matrices_invert_them():
-    halves = np.random.default_rng(0).normal(size=(300, 5, 5))
-    precision = halves @ halves.mT + np.eye(5)
+@pytest.mark.parametrize(("n", "k"), [(300, 5), (30, 23)])
+def test_roots_of_many_matrices_invert_them(n, k):
+    halves = np.random.default_rng(0).normal(size=(n, k, k))
+    precision = halves @ halves.mT + np.eye(k)
     root, log_determinant = root_of(precision)
     assert_allclose(root @ root.mT, np.linalg.inv(precision), atol=1e-12)
     assert_allclose(log_determinant, np.linalg.slogdet(precision)[1])

@@ -7,6 +7,7 @@ from fitted_problems import levels_problem, text_problem
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import lambertw
 
+from chi_pk.diagnostics import uncertainty
 from chi_pk.estimation.linearising import objective
 from chi_pk.kernel import threads
 
@@ -20,10 +21,10 @@ y ~ lognormal(x, sd)
 """
 
 
-def saturable(noise, text=SATURABLE):
+def saturable(noise, text=SATURABLE, n=20):
     """Data from the closed form, for a dose of 10 and a Km of 1."""
     rng, times, rows = np.random.default_rng(0), np.array([0.5, 1, 2, 3, 4, 5, 6]), []
-    for subject, vmax in enumerate(2 * rng.lognormal(0, 0.2, 20)):
+    for subject, vmax in enumerate(2 * rng.lognormal(0, 0.2, n)):
         y = lambertw(10 * np.exp(10 - vmax * times)).real * rng.lognormal(0, noise, len(times))
         rows += [(subject, 0, 10, np.nan), *zip([subject] * 7, times, [0] * 7, y, strict=True)]
     return text_problem(text, pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DV"]))
@@ -57,3 +58,10 @@ def test_forward_differences_of_many_subjects_give_the_errors_of_an_analysis_of_
     variances = [total / 400, of_within / (4 * within), 2 * total**2 / 400 + of_within / 16]
     table = levels_problem(y).fit("focei").infer("hessian")
     assert_allclose(table["se"], np.sqrt(variances), rtol=2e-3)
+
+
+def test_forward_differences_agree_with_central_ones_in_a_nonlinear_model(monkeypatch):
+    problem = saturable(0.3, n=120)
+    forward = problem.fit("focei").infer("hessian")["se"]
+    monkeypatch.setattr(uncertainty, "_FEW", np.inf)
+    assert_allclose(forward, problem.fit("focei").infer("hessian")["se"], rtol=2e-3)

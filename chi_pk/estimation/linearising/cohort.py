@@ -39,10 +39,10 @@ class Dimensions:
         self.forward = tuple(dim for dim in self.rising if dim < self.n_mechanistic)
         self.in_order = selector([self.rising.index(dim) for dim in flat.gaussian_dims])
         self.series = _series(likelihood)
-        # (c, k): the effects one by one, but the κ of every third occasion together.
+        # (c, k): the effects one by one, but the κ of every other occasion together.
         group = np.arange(len(self.axes))
         for places in self.series:
-            group[places] = places[np.arange(len(places)) % 3]
+            group[places] = places[np.arange(len(places)) % 2]
         self.groups = 1.0 * (group == np.unique(group)[:, None])
         dynamics, kinked = subjects.submodels.dynamics, set()
         if (description := dynamics.description) is not None and description.kinked:

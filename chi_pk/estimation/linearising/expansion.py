@@ -28,20 +28,22 @@ class Expansion(NamedTuple):
     hessian: Array  # (N, d, k)
     information: Array  # (N, k, k)
 
-    def guess(self, cohort: Cohort) -> tuple[Guess, float]:
-        """The quadratic's modes in this cohort, and the square of the longest move in SDs."""
+    def guess(self, cohort: Cohort) -> Guess:
+        """The quadratic's modes in this cohort."""
         random, factor = cohort.dims.random, cohort.factor
         own = self.hessian[:, random]
         own = 0.5 * (own + own.mT)
         root, _ = root_of(precision_of(factor, own))
-        offset = cohort.centre - self.phi
-        slope = times(factor.mT, self.gradient + times(self.hessian.mT, offset))
-        z = -times(root, times(root.mT, slope))
-        move = offset[:, random] + times(factor, z)
+        # A step from the same z is short, so the Hessian's own error hardly matters.
+        offset = cohort.locate(self.z) - self.phi
+        slope = self.z + times(factor.mT, self.gradient + times(self.hessian.mT, offset))
+        step = -times(root, times(root.mT, slope))
+        move = offset[:, random] + times(factor, step)
         distance = np.add.reduce(move * times(self.information, move), 1)
         # Far away, the second derivatives of the predictions are no guide.
-        bend = (own - self.information) * (distance < 1)[:, None, None]
-        return Guess(z, bend), float(distance.max())
+        return Guess(
+            self.z + step, (own - self.information) * (distance < 1)[:, None, None], distance
+        )
 
 
 def through_modes(

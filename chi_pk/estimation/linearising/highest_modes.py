@@ -23,6 +23,7 @@ ROUGH, APART, BESIDE = 0.2, 0.5, 0.3  # in conditional SDs
 FINER = 0.1  # of the first two, where a kink may part close modes
 CONTENDING, HIGHER = 3.0, 1e-4  # in J
 MOST_SCANS = 3
+RARE = 0.015  # If no larger a share of the subjects has several modes, only those are scanned.
 
 
 class Ranked(NamedTuple):
@@ -40,35 +41,37 @@ def highest_modes(cohort: Cohort, z: Array) -> Ranked:
     parts = [(np.tile(rows, len(others)), OTHER_STARTS * others.repeat(n, 0))]
     best, rival = z.copy(), z.copy()
     if not cohort.dims.has_kinks:
-        if (found := _ranked(cohort, z, *parts.pop())) is None:
-            return Ranked(z, z)
-        best, rival = found
+        best, rival, several = _ranked(cohort, z, *parts.pop())
+        rows = rows if len(several) > RARE * n else several
     for _ in range(MOST_SCANS):
+        if not len(rows):
+            break
         part, own = cohort.select(rows), best[rows]
         parts += [pair for axis in range(k) for pair in _starts_along(part, own, axis)]
         parts.append((np.arange(len(rows)), rival[rows]))
         owners, starts = map(np.concatenate, zip(*parts, strict=True))
         parts.clear()
-        best[rows], rival[rows] = _ranked(part, own, owners, starts) or (own, own)
-        if not len(rows := rows[(best[rows] != own).any(1)]):
-            break
+        best[rows], rival[rows], _ = _ranked(part, own, owners, starts)
+        rows = rows[(best[rows] != own).any(1)]
     return Ranked(best, rival)
 
 
-def _ranked(cohort: Cohort, z: Array, owners: Indices, starts: Array) -> Ranked | None:
-    """Of the modes z and those downhill from the starts; None if these lead to no others."""
+def _ranked(
+    cohort: Cohort, z: Array, owners: Indices, starts: Array
+) -> tuple[Array, Array, Indices]:
+    """``Ranked`` of the modes z and those downhill from the starts; and who has any others."""
     n, owners = len(z), np.concatenate([np.arange(len(z)), owners])
     rough, apart = np.array([ROUGH, APART]) * (FINER if cohort.dims.has_kinks else 1)
     ends, joint, root = downhill(cohort.select(owners), np.concatenate([z, starts]), rough)
     whitening = np.linalg.inv(root[:n]).astype(float)
     is_other = squares(times(whitening[owners], ends - z[owners])) > apart**2
     is_other = is_other & (joint < np.inf) | (joint < joint[owners] - ROUGH)
-    if not is_other.any():
-        return None
-    best, rival = z.copy(), z.copy()
+    best, rival, several = z.copy(), z.copy(), np.unique(owners[is_other])
+    if not len(several):
+        return best, rival, several
     is_other &= joint < joint[_least(owners, joint)][owners] + CONTENDING
     if not is_other.any():
-        return Ranked(best, rival)
+        return best, rival, several
 
     # Near ties matter, as two modes of one height differ in their widths.
     cells = np.column_stack([owners, (times(whitening[owners], ends) / BESIDE).round()])[is_other]
@@ -85,7 +88,7 @@ def _ranked(cohort: Cohort, z: Array, owners: Indices, starts: Array) -> Ranked 
     best[contested] = ends[_least(owners, joint)]
     is_best = squares(times(whitening[owners], ends - best[owners])) < apart**2
     rival[contested] = ends[_least(owners, np.where(is_best, np.inf, joint))]
-    return Ranked(best, rival)
+    return best, rival, several
 
 
 def _starts_along(cohort: Cohort, z: Array, axis: int) -> Iterator[tuple[Indices, Array]]:

@@ -13,11 +13,13 @@ from chi_pk.numerics.newton import MAX_STEPS, Iterate, Problems, descend
 
 # Distances from the mode, in conditional SDs. The objectives correct for what is left.
 CLOSE, NEAR, THERE = 0.3, 0.03, 3e-3
+SMALL_MOVE = 0.1  # Predicted modes that have moved less are as good as a step.
+OF_A_MOVE = 0.1  # what may be left of a larger one
 DIFFERENCE = 1e-4
 WIDEST_DIFFERENCE = 0.05  # in conditional SDs
 LONGEST_STEP = 1.5  # on the log or logit scale
 TRIAL_STEPS = 25
-WORTH_SELECTING = 600  # samples, from which it pays to leave finished subjects out
+WORTH_SELECTING = 200  # samples. The more there are, the sooner it pays to leave finished ones out.
 KINKED = 0.05
 STEEP = 0.1  # a slope in z that a mode seldom has left
 HOLDING = 1e7  # times a dimension's conditional precision
@@ -46,28 +48,31 @@ class Guess(NamedTuple):
 
     z: Array
     correction: Array
+    moved: Array | None = None  # from known modes, squared, in conditional SDs
 
 
-def find_modes(cohort: Cohort, guess: Guess, is_near: bool = False) -> Probe:
+def find_modes(cohort: Cohort, guess: Guess) -> Probe:
     """The modes downhill from a guess, with true Hessians."""
-    z = guess.z
-    if not is_near:
+    z, moved, tolerance = guess.z, guess.moved, THERE
+    if moved is None or not moved.max() < SMALL_MOVE**2:
+        if moved is not None:  # After a long step of θ, a search needs fewer digits.
+            tolerance = min(max(THERE, OF_A_MOVE * np.sort(moved)[len(z) // 2] ** 0.5), NEAR)
         first = _probe_roughly(cohort, z, guess.correction)
         if len(lost := np.flatnonzero(_is_lost(first))):
             z, correction = z.copy(), guess.correction.copy()
             z[lost], correction[lost] = _screened(cohort.select(lost), z[lost]), 0.0
             guess, first = Guess(z, correction), _probe_roughly(cohort, z, correction)
         z = _approach(cohort, first, guess.correction, NEAR)[0]
-    modes = _polished(cohort, z)
+    modes = _polished(cohort, z, tolerance, on_average=moved is not None)
     if len(rows := np.flatnonzero(_is_stalled(cohort, modes))):
         z, holding = modes.z.copy(), np.zeros(cohort.factor.shape)
         z[rows], holding[rows] = _on_edges(cohort.select(rows), z[rows])
-        modes = _polished(cohort, z, holding)
+        modes = _polished(cohort, z, THERE, holding)
         _pin(cohort, modes, ~(modes.distance < KINKED**2) & (modes.joint < np.inf))
     return modes
 
 
-def find_roughly(cohort: Cohort, guess: Guess, is_near: bool = False) -> Probe:
+def find_roughly(cohort: Cohort, guess: Guess) -> Probe:
     """As ``find_modes``, but only close to them, and with the information for a Hessian."""
     return _probe_roughly(cohort, downhill(cohort, guess.z, CLOSE)[0], 0 * guess.correction)
 
@@ -88,9 +93,22 @@ def downhill(
     return *_approach(cohort, first, correction, tolerance, TRIAL_STEPS), first.root
 
 
-def _polished(cohort: Cohort, z: Array, holding: Array | None = None) -> Probe:
-    first = _iterate(_probe_exactly(cohort, z, holding))
-    end = descend(_problems(cohort, _probe_exactly, holding), first, THERE)
+def _polished(
+    cohort: Cohort,
+    z: Array,
+    tolerance: float,
+    holding: Array | None = None,
+    on_average: bool = False,
+) -> Probe:
+    """One more step for a few means another probe of all, which ``on_average`` saves."""
+    first = _probe_exactly(cohort, z, holding)
+    if (
+        on_average
+        and first.distance.sum() < len(z) * tolerance**2
+        and first.distance.max() < NEAR**2
+    ):
+        return first
+    end = descend(_problems(cohort, _probe_exactly, holding), _iterate(first), tolerance)
     return end.details or _probe_exactly(cohort, end.x, holding)
 
 
@@ -226,7 +244,8 @@ def _problems(cohort: Cohort, probe: Callable[..., Probe], added: Array | None) 
     return Problems(
         lambda z: _iterate(probe(cohort, z, added)),
         longest,
-        select if len(cohort.owners) > WORTH_SELECTING else None,
+        select,
+        1 - (WORTH_SELECTING / max(len(cohort.owners), 1)) ** 0.5,
     )
 
 

@@ -23,7 +23,6 @@ from chi_pk.numerics.matrices import outer, precision_of
 
 NUMBERS_AT_ONCE = 500_000  # Larger problems go in parts, which bounds the memory and feeds threads.
 SAME = 0.01  # in -2 log L
-SMALL_MOVE = 0.1  # in conditional SDs. The predicted modes are then as good as a step.
 Result = TypeVar("Result")
 Parts = TypeVar("Parts", Expansion, Marginal, Ranked)
 
@@ -34,7 +33,7 @@ class Approximation(NamedTuple):
     marginal: Callable[..., Marginal]  # of a cohort and, if conditional, of its modes
     is_conditional: bool = True
     cohort: type[Cohort] = Cohort
-    modes: Callable[[Cohort, Guess, bool], Probe] = find_modes
+    modes: Callable[[Cohort, Guess], Probe] = find_modes
 
 
 class Evaluation(NamedTuple):
@@ -118,7 +117,8 @@ class Objective:
         """Follow the modes that an ``Estimate`` found, where a subject may have several."""
         if self.method.is_conditional:
             v = self.parameterisation.to_v(np.atleast_2d(np.asarray(theta, dtype=float)))
-            self._settle(v, self.evaluate(v, None, self._in_each_class(z)))
+            self._anchor = self.evaluate(v, None, self._in_each_class(z)).expansion
+            self._latest = None
 
     @np.errstate(all="ignore")
     def modes(self, theta: ArrayLike) -> Modes:
@@ -191,11 +191,11 @@ class Objective:
             whole = len(cohort.centre) == n_rows and not rows.start
             own: Any = slice(None) if whole else np.arange(rows.start, rows.stop) % n_rows
             if near is not None:
-                guess, move = Expansion(*(part[own] for part in near)).guess(cohort)
+                guess = Expansion(*(part[own] for part in near)).guess(cohort)
             else:
                 bend = np.zeros(cohort.factor.shape)
-                guess, move = Guess(bend[:, 0] if z is None else z[own], bend), np.inf
-            modes = self.method.modes(cohort, guess, move < SMALL_MOVE**2)
+                guess = Guess(bend[:, 0] if z is None else z[own], bend)
+            modes = self.method.modes(cohort, guess)
             marginal = self.method.marginal(cohort, modes)
             if len(v) > 1:  # No search starts from a batch.
                 return marginal, None
@@ -292,11 +292,10 @@ class Objective:
         if self._anchor is None and len(v) == 1:
             result = self.with_better_modes(v[0], result)
         if len(v) == 1 and np.isfinite(result.values).all():
-            self._settle(v, result)
+            # One that began without an anchor may lack digits that differences need.
+            self._latest = None if self._anchor is None else (v, result)
+            self._anchor = result.expansion
         return v, result
-
-    def _settle(self, v: Array, found: Evaluation) -> None:
-        self._anchor, self._latest = found.expansion, (v, found)
 
     def _highest_modes(self, v: Array, z: Array) -> Ranked:
         if self._ranked is None or (self._ranked[0] != v).any():
