@@ -193,11 +193,9 @@ class Study:
     def at_every_record(self, submodels: Submodels) -> Schedule:
         """One sample of the first output for each of the table's records, just after it acts."""
         schedule, counts = self._records(submodels), np.bincount(self.table.subjects)
-        # A subject's start at time 0 is none of the table's, and comes before them.
-        left = np.repeat(schedule.starts[1:], np.diff(schedule.starts)) - np.arange(
-            len(schedule.time)
-        )
-        is_row = left <= np.repeat(counts, np.diff(schedule.starts))
+        # Turns are none of the table's, nor is a subject's start at time 0, which comes first.
+        is_row = schedule.evid >= 0
+        is_row[schedule.starts[:-1]] = np.add.reduceat(1 * is_row, schedule.starts[:-1]) == counts
         copies = 1 + (is_row & (schedule.evid != SAMPLE))
         schedule = schedule.of_records(np.repeat(np.arange(len(copies)), copies))
         schedule.evid[np.cumsum(copies)[is_row] - 1] = SAMPLE

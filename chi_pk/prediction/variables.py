@@ -16,6 +16,8 @@ from chi_pk.model.dynamics import Equations
 from chi_pk.symbolic.description import State
 from chi_pk.symbolic.expressions import Expression, balanced, reached
 
+UNDEFINED = float(np.finfo(float).min)
+
 
 class Variables:
     """The model's predictions, followed by the other names that are ``wanted``.
@@ -88,6 +90,19 @@ class Variables:
         if idle := {key: State(myokit.Number(0)) for key in states if key not in needed}:
             narrow = replace(own, states={**own.states, **idle})
             vars(twin).update(_dynamics=dynamics.changed(description=narrow))
+        return twin
+
+    def guarded(self) -> "Variables":
+        """With ``UNDEFINED`` for a formula's NaN, so that only the states can fail a solve."""
+        dynamics, twin = self._dynamics, copy.copy(self)
+        if not isinstance(dynamics, Equations):
+            return self
+        guards = {
+            f"<guarded {k}>": myokit.If(myokit.Equal(own, own), own, myokit.Number(UNDEFINED))
+            for k, own in enumerate(map(myokit.Name, dynamics.output_keys))
+        }
+        own = replace(dynamics.description, derived={**dynamics.description.derived, **guards})
+        vars(twin).update(_dynamics=dynamics.changed(description=own, selected=tuple(guards)))
         return twin
 
     def simulator(self, schedule: Schedule) -> Simulator:

@@ -18,7 +18,7 @@ from chi_pk.model.dependence import is_name
 from chi_pk.model.parts import value_key
 from chi_pk.names import name_list, suggestion
 from chi_pk.prediction.simulation import batches
-from chi_pk.prediction.variables import Variables
+from chi_pk.prediction.variables import UNDEFINED, Variables
 from chi_pk.results.subjects import Individuals, typical_of
 from chi_pk.results.tables import Observed, Rows
 from chi_pk.symbolic.expressions import KERNEL_ONLY, Expression, reached
@@ -167,10 +167,12 @@ class _Lines:
         """``(n_lines, n_names)``."""
         schedule = self._likelihood.study.at_every_record(self._likelihood.submodels)
         rows, subjects = psi.reshape(1, self._chosen.size, -1), self._chosen.ravel()
-        values, _, failure = variables.at_every_sample(schedule)(rows, (), subjects)
-        if failure is not None:
-            raise SimulationError(failure())
-        return values.reshape(len(self.rows), -1)
+        for own in (variables, variables.guarded()):  # A formula may mean nothing at a dose.
+            values, _, failure = own.at_every_sample(schedule)(rows, (), subjects)
+            if failure is None:
+                return np.where(values == UNDEFINED, np.nan, values).reshape(len(self.rows), -1)
+        assert failure is not None
+        raise SimulationError(failure())
 
     def _predicted(self, key: str) -> Array:
         """Of the output that each row names. If there is only one, of that on every row."""
