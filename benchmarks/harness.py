@@ -26,6 +26,7 @@ PEERS = {
     "stan-python": ("BENCHMARK_STAN_PYTHON", "micromamba run -n stan python"),
     "nutpie-python": ("BENCHMARK_NUTPIE_PYTHON", "~/.venvs/nutpie/bin/python"),
     "release-python": ("BENCHMARK_RELEASE_PYTHON", "~/.venvs/release/bin/python"),
+    "pharmpy-python": ("BENCHMARK_PHARMPY_PYTHON", "~/.venvs/pharmpy/bin/python"),
     "chi-python": ("BENCHMARK_CHI_PYTHON", "~/.venvs/chi/bin/python"),
 }
 OK = "ok"

@@ -114,9 +114,9 @@ def write_asked(table: pd.DataFrame, stem: Path, request: Request) -> None:
             tables.write_table(table, stem.with_suffix(ending))
 
 
-def write_own(files: dict[str, str], folder: Path) -> None:
+def write_own(files: list[tuple[str, str]], folder: Path) -> None:
     """Texts under their names, or with a number where a name is taken."""
-    for name, text in files.items():
+    for name, text in files:
         atomic.write_file(free_path(folder / name), text.encode(), atomic.Kind("new file", b"(?!)"))
 
 

@@ -86,9 +86,7 @@ def _simulate(file: Any, wanted: Path, seed: int | None) -> None:
     """A control stream that fits nothing has only its tables."""
     file.check_outputs()
     with new_folder(wanted) as folder:
-        files = file.simulated_files(seed)
-        write_own({file.copy_name: file.copy_in(folder)}, folder)
-        write_own(files, folder)
+        write_own([(file.copy_name, file.copy_in(folder)), *file.simulated_files(seed)], folder)
     say(f"Results: {folder}")
 
 

@@ -158,7 +158,7 @@ def all_tables(file: Path) -> None:
     outcome, requests = trusted(file, path := saved_result(file)), source.tables
     made = {name: outcome.table(request) for name, request in requests.items()}
     with new_folder(path.with_name(TABLES)) as folder:
-        write_own(source.own_files(outcome.fit) if source.steps else {}, folder)
+        write_own(source.own_files(outcome.fit) if source.steps else [], folder)
         for name, own in made.items():
             write_asked(own, folder / name, requests[name])
     say(f"Tables: {folder}")

@@ -128,7 +128,7 @@ def read_tables(
     stream: Stream, names: Collection[str], replaced: Callable[[str], str]
 ) -> tuple[Table, ...]:
     """``names`` are those of the data and the code, which abbreviate no option."""
-    tables = []
+    tables, names = [], {*names, "WRES", "NPD"}
     for record in stream.named("TABLE"):
         lists: dict[str, list[str]] = {"": [], "BY": [], "EXCLUDE_BY": []}
         items, options = lists[""], {}

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -92,24 +93,19 @@ class ControlStream(RunFile):
         lines[line.place.line - 1] = f"{head}{code}" + f" ; {line.comment}" * bool(line.comment)
         return "\n".join(lines)
 
-    def own_files(self, fit: Fit) -> dict[str, str]:
-        files: dict[str, str] = defaultdict(str)
-        files |= {self.path.stem + end: text for end, text in raw_output(self._run, fit).items()}
-        for name, text in self._tables.texts(fit.individuals, objectives_of(fit)):
-            files[name] += text
-        return files
+    def own_files(self, fit: Fit) -> list[tuple[str, str]]:
+        raw = raw_output(self._run, fit)
+        raw[".lst"] = f"; Results of chi-pk, not of NONMEM\n{self.text}\n{raw['.lst']}"
+        tables = _joined(self._tables.texts(fit.individuals, objectives_of(fit)))
+        return [*((self.path.stem + ending, text) for ending, text in raw.items()), *tables]
 
-    def simulated_files(self, seed: int | None) -> dict[str, str]:
+    def simulated_files(self, seed: int | None) -> list[tuple[str, str]]:
         """The tables of all subproblems."""
-        if not self._run.tables:
-            raise self._stream.first("SIMULATION").place.error(
-                "add a $TABLE, or use chi-pk simulate"
-            )
-        parts, each = defaultdict(list), subproblems(self._run, seed)
-        for own in Progress(each, "Tables", n_subproblems(self._run), leave=False):
-            for name, text in self._tables.texts(own, None):
-                parts[name].append(text)
-        return {name: "".join(texts) for name, texts in parts.items()}
+        if not (run := self._run).tables:
+            place = self._stream.first("SIMULATION").place
+            raise place.error("add a $TABLE, or use chi-pk simulate")
+        each = Progress(subproblems(run, seed), "Tables", n_subproblems(run), leave=False)
+        return _joined(pair for own in each for pair in self._tables.texts(own, None))
 
     @cached_property
     def _run(self) -> NonmemRun:
@@ -136,3 +132,11 @@ def _arguments(step: steps.Estimation) -> dict[str, Any]:
         "max_iterations": limit,
         "seed": seed,
     }
+
+
+def _joined(parts: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The texts of one name, end to end."""
+    texts = defaultdict(list)
+    for name, text in parts:
+        texts[name].append(text)
+    return [(name, "".join(own)) for name, own in texts.items()]

@@ -112,9 +112,9 @@ class RunFile:
         """The text that a folder of results keeps."""
         return self.text
 
-    def own_files(self, fit: Fit) -> dict[str, str]:
-        """By name, the results that only this kind of file has."""
-        return {}
+    def own_files(self, fit: Fit) -> list[tuple[str, str]]:
+        """The names and texts of the results that only this kind of file has."""
+        return []
 
     def with_method_of(self, other: Path) -> "RunFile":
         """This file, under the ``[fit]`` or ``[sample]`` of a copy that lies elsewhere."""

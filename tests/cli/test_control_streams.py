@@ -26,7 +26,7 @@ $SIGMA 0.5
 FIT = """$ESTIMATION METHOD=1 SIGDIGITS=4
 $COVARIANCE MATRIX=R
 $TABLE ID TIME LEVEL ETAS(1:LAST) IWRES CIWRES OBJI NOPRINT FILE=../sdtab1
-$TABLE ID LEVEL WEIGHT=WT EWRES FIRSTONLY NOAPPEND NOTITLE FORMAT=,1PE15.8 FILE=report.html
+$TABLE ID LEVEL WEIGHT=WT WRES EWRES FIRSTONLY NOAPPEND NOTITLE FORMAT=,1PE15.8 FILE=run1.ext
 """
 RNG = np.random.default_rng(0)
 DV = (10 + RNG.normal(0, 2, (N, 1)) + RNG.normal(0, 1, (N, M))).round(3)
@@ -83,6 +83,8 @@ def test_the_raw_output_has_the_closed_forms(run):
     assert_allclose(phi["ETA(2)"], ETAS, atol=2e-3)
     assert_allclose(phi["ETC(2,2)"], 1 / (1 / OMEGA + M / SIGMA), 1e-3)
     assert phi["OBJ"].sum() == pytest.approx(ofv, abs=1e-4)
+    for words in ("NONMEM was not run", "0MINIMIZATION SUCCESSFUL", f"* {ofv:.3f} *"):
+        assert words in (folder / "run1.lst").read_text()
 
 
 def test_tables_stay_in_the_folder_and_replace_nothing(run):
@@ -94,8 +96,8 @@ def test_tables_stay_in_the_folder_and_replace_nothing(run):
     assert_allclose(table["RES"], DV.ravel() - DV.mean(), atol=2e-3)
     assert_allclose(table["CIWRES"], (DV.ravel() - table["LEVEL"]) / SIGMA**0.5, atol=3e-3)
     assert set(table["IWRES"]) == {7}
-    firsts = pd.read_csv(folder / "report-2.html", skipinitialspace=True).rename(columns=str.strip)
-    assert list(firsts) == ["ID", "LEVEL", "WEIGHT"]
+    firsts = pd.read_csv(folder / "run1-2.ext", skipinitialspace=True).rename(columns=str.strip)
+    assert list(firsts) == ["ID", "LEVEL", "WEIGHT", "WRES"]
     assert list(firsts["WEIGHT"]) == list(DATA["WT"][::M])
     assert "EWRES is not available" in said
     assert "Levels" in (folder / "report.html").read_text(encoding="utf-8")
@@ -125,6 +127,13 @@ def test_the_copy_finds_its_data(run):
 def test_each_command_takes_it(words, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command(*words.split(), run[0])
+
+
+def test_a_variable_that_is_undefined_at_a_record_is_nan_there(tmp_path):
+    text = MODEL.replace("IWRES = 7", "RATIO = TIME / TIME")
+    command("run", stream(tmp_path, text + "$EST MAXEVAL=0\n$TABLE RATIO FILE=a"))
+    ratios = read(tmp_path / "run1-results" / "a", na_values="NAN")["RATIO"]
+    assert_allclose(ratios, [np.nan, 1, 1] * N)
 
 
 def test_stale_results_are_refused(tmp_path):

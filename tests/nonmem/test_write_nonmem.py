@@ -123,6 +123,22 @@ def test_clocks_run_on_between_records(clock, tmp_path):
     round_trip(problem_of(text, study(dose={"ADDL": 2, "II": 6})), tmp_path, tolerance=1e-3)
 
 
+@pytest.mark.parametrize("cmt, keeps_addl", [(1, True), (2, False)])
+def test_a_trough_at_a_further_bolus_comes_before_its_own_record(cmt, keeps_addl, tmp_path):
+    problem = problem_of(HEAD + ORAL + NORMAL, study(dose={"ADDL": 3, "II": 6, "CMT": cmt}))
+    assert ("ADDL" in round_trip(problem, tmp_path)) == keeps_addl
+
+
+def test_a_collection_is_emptied_and_has_its_table(tmp_path):
+    data = pd.DataFrame({"ID": 1, "TIME": [1, 2, 4, 4, 9], "EVID": [2, 1, 0, 2, 0]})
+    data = data.assign(AMT=[0, 100, 0, 0, 0], CMT=[2, 1, -2, 2, -2], DV=[0, 0, 17, 0, 30])
+    problem = problem_of(f"{HEAD}{BOLUS}dot(urine) = CL / V * x\ny ~ normal(urine, sd)", data)
+    assert "ADVAN5" in round_trip(problem, tmp_path)
+    table = problem.fit("naive_pooled", max_iterations=0).table("urine")
+    left = 100 * np.exp([-0.2, -0.7])
+    np.testing.assert_allclose(table["urine"], [0, 0, 100 - left[0], 0, left[0] - left[1]])
+
+
 @pytest.mark.parametrize("covariates", ["nocb", "locf"])
 def test_columns_of_text_and_columns_that_change(covariates, tmp_path):
     data = study(RF=lambda d: np.where(d["TIME"] > 5, "severe; $PK", "mild"))

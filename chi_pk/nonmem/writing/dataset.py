@@ -92,6 +92,19 @@ class Dataset:
         wanted = f"{'THIS' if counts_own else 'LAST'} DOSE{state or ''} {column}"
         return verbatim(self.add(wanted, values))
 
+    def has_ties(self, states: list[int]) -> bool:
+        """Whether a sample may be at the time of a further bolus into one of these states.
+
+        Here that is the trough, which in NONMEM only the order of two records makes sure of.
+        """
+        frame = self.frame
+        doses = frame[(frame["ADDL"] > 0) & (frame["RATE"] == 0) & frame["CMT"].isin(states)]
+        pairs = doses[["ID", "TIME", "II"]].merge(
+            frame[frame["EVID"] == SAMPLE][["ID", "TIME"]], on="ID"
+        )
+        counts = (pairs["TIME_y"] - pairs["TIME_x"]) / pairs["II"]
+        return bool(((counts > 0.5) & np.isclose(counts, counts.round(), 1e-9, 0)).any())
+
     def repeat_doses(self) -> None:
         """Give each dose of ``ADDL`` a record, after the others of its time."""
         frame, times = self.frame, self.frame["TIME"].to_numpy()

@@ -1,4 +1,4 @@
-"""A fit as NONMEM's raw output: the ``.ext``, ``.phi``, ``.cov`` and ``.cor`` files."""
+"""A fit as NONMEM's raw output: the ``.ext``, ``.phi``, ``.cov``, ``.cor`` and ``.lst`` files."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import chi_pk
 from chi_pk.arrays import Array
 from chi_pk.nonmem.naming import Naming
 from chi_pk.nonmem.run import NonmemRun
@@ -30,7 +31,10 @@ _PROBLEM = "Problem=1 Subproblem=0 Superproblem1=0 Iteration1=0 Superproblem2=0 
 
 @np.errstate(all="ignore")
 def raw_output(run: NonmemRun, fit: Estimates) -> dict[str, str]:
-    """The texts by their files' endings. Standard errors are there if ``$COVARIANCE`` asks."""
+    """The texts by their files' endings. Standard errors are there if ``$COVARIANCE`` asks.
+
+    That of the listing goes below the control stream.
+    """
     names, values = list(run.naming.factors), partial(_values, run.naming, fit)
     method = _METHODS.get(fit.method, fit.method)
     method += " (Evaluation)" * (fit.task.settings.max_iterations == 0)
@@ -59,6 +63,7 @@ def raw_output(run: NonmemRun, fit: Estimates) -> dict[str, str]:
     lines = ([f"{k:>12}", *row, f"{ofv:>21.12f}"] for k, (row, ofv) in rows.items())
     goal = f"{method}: Goal Function=MINIMUM VALUE OF OBJECTIVE FUNCTION"
     files[".ext"] = _text(goal, ["ITERATION", *names, "OBJ"], lines)
+    files[".lst"] = _listing(fit, method, ".cov" in files)
     return files | {".phi": _text(method, *_individuals(run.naming, fit))}
 
 
@@ -69,6 +74,24 @@ def objectives_of(fit: Estimates) -> Array:
     owners = subjects.schedule.sample_subjects[np.concatenate([np.empty(0, int), *columns])]
     counts = np.bincount(owners, minlength=len(fit.estimate.by_subject))
     return fit.estimate.by_subject - math.log(math.tau) * counts
+
+
+def _listing(fit: Estimates, method: str, has_covariance: bool) -> str:
+    """The lines by which other programs know how a run ended."""
+    end = "TERMINATED" if fit.task.has_failed(fit.estimate) else "SUCCESSFUL"
+    ending = [f"0MINIMIZATION {end}"] * (fit.task.settings.max_iterations != 0)
+    lines = [
+        "1NONLINEAR MIXED EFFECTS MODEL PROGRAM (NONMEM) VERSION 7.5.0",
+        " The line above only names this file's layout, for the programs that read it.",
+        f" NONMEM was not run: these are the results of chi-pk {chi_pk.__version__}.\n",
+        f" PROBLEM NO.:         1\n #TBLN:      1\n #METH: {method}\n\n #TERM:",
+        *ending,
+        f" {' '.join(fit.estimate.message.split())}\n\n #TERE:",
+        *[" Elapsed covariance  time in seconds:     0.00 (not timed)"] * has_covariance,
+        f"1\n #OBJT:{' MINIMUM VALUE OF OBJECTIVE FUNCTION ':*^80}",
+        f" #OBJV:{f' {fit.ofv:.3f} ':*^80}\n",
+    ]
+    return "\n".join(lines)
 
 
 def _values(naming: Naming, fit: Estimates, thetas: Array) -> Array:

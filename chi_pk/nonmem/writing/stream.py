@@ -77,7 +77,9 @@ class Stream:
         covariates.update(*(names_in(s.covariate) for term in model.terms for s in term.shifts))
         running = {key for key in covariates if data.covariate(key)[0] == TIME_AFTER_DOSE}
         has_clocks = running or any(any(tree.walk((TimeAfterDose, LastDose))) for tree in trees)
-        if has_clocks or self._timed_states(own):
+        read = reached(model.expressions(), {**own.derived, **model.observed})
+        observed = [k for k, name in enumerate(own.states, 1) if name in read]
+        if has_clocks or self._timed_states(own) or data.has_ties(observed):
             data.repeat_doses()
         self._columns = {
             key: data.add(_label(model, key), data.covariate(key))
