@@ -32,7 +32,7 @@ from chi_pk.estimation.stochastic.importance import marginal_likelihood
 from chi_pk.likelihood.likelihood import Likelihood
 from chi_pk.numerics.importance import Gaussians
 from chi_pk.numerics.matrices import root_of
-from chi_pk.numerics.roughness import RESOLUTION
+from chi_pk.numerics.roughness import FINE, RESOLUTION
 
 SAME, CLEARLY, FAR = 0.01, 2.0, 10.0  # in -2 log L
 BARELY = 0.25  # in -2 log L. A restraint that costs less has left the variances as they were.
@@ -104,7 +104,7 @@ class Recovery:
             again = self._search(
                 self._likelihood, end.theta, self._left(), self._monitor, thorough=True
             )
-            if not self._value(again) < self._value(end) - RESOLUTION:
+            if not self._value(again) < self._value(end) - FINE:
                 if end.converged:
                     return end
                 return replace(

@@ -12,6 +12,7 @@ from chi_pk.arrays import Array
 from chi_pk.numerics.quadratic import Landscape, Point, Quadratic
 
 RESOLUTION = 0.1  # in -2 log L: smaller gains mean nothing beside the jumps
+FINE = 0.05  # The last searches go on for this much, so that no neighbour is lower by twice that.
 POLLED, DOWNHILL = (0.2, -0.2), (0.9, 0.4, 0.15, 0.05)  # standard errors
 AFAR = (0.1, 0.25, 0.5, 1.0, 1.7)
 OVERSHOOTS, MOST_TIES = (1.05, 1.4, 2.0), 4
@@ -36,7 +37,10 @@ def poll(landscape: Landscape, point: Point, visited: list[Point]) -> tuple[Poin
         xs = np.clip(point.x + shifts, landscape.lower, landscape.upper)
         values, gradients = landscape.around(xs, point)
         known += map(Point, xs, values, gradients, xs)
-        for better in _verified(landscape, point, xs, values, VERIFIED):
+        for best in np.argsort(values)[:VERIFIED]:
+            if not values[best] < point.value - RESOLUTION:
+                break
+            better = landscape.verified(landscape.at(xs[best], point))
             if better.value < point.value - RESOLUTION:
                 return better, False
             known.append(better)
@@ -64,9 +68,15 @@ def places_along(landscape: Landscape, point: Point, axes: Array) -> Array:
 
 
 def lower_among(landscape: Landscape, point: Point, xs: Array) -> Point | None:
-    """A clearly lower point at one of these places."""
-    others = _verified(landscape, point, xs, landscape.around(xs, point)[0], 4 * VERIFIED)
-    return next((own for own in others if own.value < point.value - RESOLUTION), None)
+    """A lower point, by the moves to these places that gain, one for each coordinate."""
+    values, best = landscape.around(xs, point)[0], point
+    for i in np.argsort(values)[: np.count_nonzero(values < point.value - FINE / 2)]:
+        if (is_moved := xs[i] != point.x) @ (best.x != point.x):
+            continue
+        trial = landscape.at(np.where(is_moved, xs[i], best.x), best)
+        if trial.value < best.value - FINE / 2:
+            best = min(best, landscape.verified(trial), key=lambda own: own.value)
+    return best if best.value < point.value - FINE else None
 
 
 def across_ties(
@@ -91,15 +101,6 @@ def across_ties(
             ).value < point.value - RESOLUTION:
                 yield other
                 break
-
-
-def _verified(
-    landscape: Landscape, point: Point, xs: Array, values: Array, most: int
-) -> Iterator[Point]:
-    """The lowest of these places, verified, as far as they seem clearly lower than the point."""
-    for best in np.argsort(values)[:most]:
-        if values[best] < point.value - RESOLUTION:
-            yield landscape.verified(landscape.at(xs[best], point))
 
 
 def _standardised(model: Quadratic) -> tuple[Array, Array]:
