@@ -10,6 +10,7 @@ from chi_pk.arrays import Array, Mask
 from chi_pk.numerics.quadratic import Landscape, Point, Quadratic
 
 MARGIN = 0.3  # of a step's quadratic term: a hinge is put this far beyond where it seems to be
+LEAST_SHARE = 0.02  # of its bound, for a gap
 NEAR = 1e-4  # in -2 log L
 SWEEPS = 5
 BESIDE = (0.4, -0.4, 0.9, -0.9)  # standard errors
@@ -17,24 +18,27 @@ LOWER = 0.01  # in -2 log L
 
 
 class Kinks:
-    """Hinges max(0, jump·step - gap), by steps from the present point, in some coordinates."""
+    """Hinges max(0, jump·step - gap), by steps from the present point, in some coordinates.
+
+    A gap is only a guess. What is known is a bound on it, from a point beyond the kink.
+    """
 
     def __init__(self, kinked: Mask):
-        self._kinked = kinked
-        self._jumps, self._gaps = np.empty((0, len(kinked))), np.empty(0)
+        self._kinked, self._jumps = kinked, np.empty((0, len(kinked)))
+        self._gaps, self._bounds = np.empty(0), np.empty(0)
 
     def __bool__(self) -> bool:
         return bool(len(self._gaps))
 
     def balanced(self, model: Quadratic, gradient: Array, radius: float) -> tuple[Array, float]:
-        """The gradient where the model with its hinges is least, and what reaching those gains."""
+        """The gradient where the hinged model is least, and what reaching its hinges may gain."""
         rows = model.whitened(np.vstack([self._jumps, gradient]), radius)
         jumps, total, shares = rows[:-1], rows[-1], np.zeros(len(self._gaps))
         for i in np.tile(np.arange(len(shares)), SWEEPS):
             best = shares[i] - (jumps[i] @ total + self._gaps[i]) / (jumps[i] @ jumps[i] + 1e-300)
             total = total + ((best := min(max(best, 0.0), 1.0)) - shares[i]) * jumps[i]
             shares[i] = best
-        return gradient + shares @ self._jumps, float(shares @ self._gaps)
+        return gradient + shares @ self._jumps, float(shares @ self._bounds)
 
     def change(self, gradient: Array, step: Array) -> float:
         """What a step adds to the value, to first order."""
@@ -58,10 +62,13 @@ class Kinks:
             return
         step = trial.x - point.x
         rises = self._jumps @ step
-        # A hinge that the step reached is not where it seemed. Only one that is very near stays.
-        stays = (rises < 0.99 * self._gaps - NEAR) | ((self._gaps < NEAR) & (jump is None))
-        gaps = np.maximum(self._gaps - has_moved * rises, 0)
-        self._jumps, self._gaps = self._jumps[stays], gaps[stays]
+        gaps, bounds = (own - has_moved * rises for own in (self._gaps, self._bounds))
+        is_reached, is_near = rises >= 0.99 * self._gaps, self._bounds < NEAR
+        # If no kink was where it seemed, halve what is left. One that was crossed is seen anew.
+        stays = (rises < self._bounds) | is_near if jump is None else rises < 0
+        gaps = np.where(is_reached & ~is_near, (gaps + bounds) / 2, gaps)
+        self._jumps = self._jumps[stays]
+        self._gaps, self._bounds = (np.maximum(own[stays], 0) for own in (gaps, bounds))
         if jump is None or not (rise := float(jump @ step)) > 0:
             return
         smooth = 0.5 * (point.gradient + trial.gradient - jump) @ step
@@ -69,7 +76,8 @@ class Kinks:
         own = step * self._kinked
         gap = (beyond if has_moved else rise - beyond) + MARGIN * abs(own @ hessian @ own)
         self._jumps = np.vstack([self._jumps, -jump if has_moved else jump])
-        self._gaps = np.append(self._gaps, np.minimum(gap, rise))
+        self._gaps = np.append(self._gaps, np.clip(gap, LEAST_SHARE * rise, rise))
+        self._bounds = np.append(self._bounds, rise)
 
     def lower_beside(self, landscape: Landscape, point: Point, model: Quadratic) -> Point | None:
         """A point in a lower dip nearby. A kink that bends down parts two minima."""
@@ -91,4 +99,4 @@ class Kinks:
 
     def forget(self) -> None:
         """After a move that was no step."""
-        self._jumps, self._gaps = self._jumps[:0], self._gaps[:0]
+        self._jumps, self._gaps, self._bounds = self._jumps[:0], self._gaps[:0], self._bounds[:0]

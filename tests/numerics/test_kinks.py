@@ -66,3 +66,16 @@ def test_the_lower_of_two_dips_beside_a_kink_is_found():
     # x² - 0.6 |x - 0.1| has minima of -0.03 at 0.3, and of -0.15 at -0.3.
     outcome = Hinged(2 * np.eye(2), np.zeros(2), [0.1], [-0.6]).searched(np.array([1.0, 1.0]))
     assert_allclose(outcome.point.x, [-0.3, 0], atol=2e-3)
+
+
+def test_a_kink_is_reached_though_the_objective_flattens_beyond_it():
+    class Walled(Hinged):
+        """Below 0 it rises steeply, and then ever less."""
+
+        def at(self, x, near=None):
+            point, depth = super().at(x), max(-x[0], 0)
+            point.gradient[0] -= (depth > 0) * 2e5 * np.exp(-depth / 2)
+            return point._replace(value=point.value - 4e5 * np.expm1(-depth / 2))
+
+    outcome = Walled(2 * np.eye(2), np.array([-2.0, 0]), [], []).searched(np.array([0.1, 1.0]))
+    assert outcome.point.value == pytest.approx(4, abs=2e-3)
