@@ -10,7 +10,7 @@ EVERY_COLUMN = ""  # No column has this name.
 class Conventions:
     """They stay with a table when it is cut, extended or saved, and hold for further tables.
 
-    All but the last are the arguments of ``read_events``. With ``format_1`` the table comes from
+    The first four are the arguments of ``read_events``. With ``format_1`` the table comes from
     a result saved in that format: nothing that it allowed is refused, and TAD and the doses of
     ADDL are as they were there.
     """
@@ -20,6 +20,7 @@ class Conventions:
     missing: Mapping[str, Sequence[float]] = field(default_factory=dict)  # codes, by column
     pool_compartments: bool = False
     format_1: bool = False
+    checks_doses: bool = True  # A fit is refused if the doses leave part of its model idle.
 
     def __post_init__(self) -> None:
         check_choice("covariates", self.covariates, ("nocb", "locf"))

@@ -30,7 +30,7 @@ def require_doses(cells: Cells, doses: NDArray[np.void], needs: DoseNeeds, state
 
     With ``stated`` the user has said where the doses are, so none can have been overlooked.
     """
-    if cells.conventions.format_1:
+    if cells.conventions.format_1 or not cells.conventions.checks_doses:
         return
     gives_drug = (doses["amount"] > 0).any() or doses["rate"].any()
     if (needs.is_blank and not gives_drug) or (needs.takes_doses and not (len(doses) or stated)):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from chi_pk.arrays import Array, Indices, Mask, positions_of, starts_of
 
 SAMPLE, DOSE, OTHER, RESET, RESET_AND_DOSE = range(5)  # NONMEM's EVID
+END_OF_RECORD = -32768  # in place of EVID: here the statements after(x) act
 MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0  # NONMEM's RATE
 MAX_DOSES = 10_000_000  # for one dose record, its repeats included
 # In place of all values of a covariate: it is the time after dose, which runs on between records.
@@ -125,6 +126,14 @@ class Schedule:
             evid=self.evid[records],
             covariates=self.covariates[records] if self.covariates.size else self.covariates,
         )
+
+    def with_ends(self) -> "Schedule":
+        """With an ``END_OF_RECORD`` after each of a table's records."""
+        copies = 1 + (self.evid >= 0)
+        schedule = self.of_records(np.repeat(np.arange(len(copies)), copies))
+        evid = schedule.evid.astype(np.int16)
+        evid[np.cumsum(copies)[copies > 1] - 1] = END_OF_RECORD
+        return replace(schedule, evid=evid)
 
     def started_at_zero(self, kinds: Sequence[int]) -> "Schedule":
         """With a record at time 0 for each subject whose first is later, and of these kinds."""

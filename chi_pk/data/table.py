@@ -225,6 +225,7 @@ class EventTable:
         modelled: Mapping[str, Collection[int]] | None = None,
         derived: Mapping[str, Array] | None = None,
         entries: bool = False,
+        ends: bool = False,
     ) -> Schedule:
         """The records for a model's simulator. Every ``EVID`` 0 record is a sample of output 0.
 
@@ -233,6 +234,7 @@ class EventTable:
 
         A subject who starts before its first record gets one more, at time 0. With ``entries``, as
         for times to events, a first record with ``EVID`` 2 is the subject's entry, and its start.
+        ``ends`` is for a model with a statement ``after(x)``.
         """
         if states or default_state is not None:
             self.cells.refuse_doubts(covariates)
@@ -254,6 +256,7 @@ class EventTable:
         if has_turns(self.cells):
             rows = self.by_record(np.arange(len(self)))
             schedule = with_turns(schedule, self.cells, rows, states)
+        schedule = schedule.with_ends() if ends else schedule
         if self.conventions.start == "first_record":
             return schedule
         return schedule.started_at_zero([SAMPLE] if entries else [SAMPLE, OTHER])

@@ -12,7 +12,7 @@ from chi_pk.arrays import Indices, starts_of
 from chi_pk.data.cells import Cells
 from chi_pk.data.doses import UNKNOWN, indices_in, is_turned_off, numbered
 from chi_pk.data.order import latest
-from chi_pk.data.schedule import OTHER, RESET, SAMPLE, Schedule
+from chi_pk.data.schedule import END_OF_RECORD, OTHER, RESET, SAMPLE, Schedule
 
 
 def has_turns(cells: Cells) -> bool:
@@ -39,7 +39,7 @@ def with_turns(schedule: Schedule, cells: Cells, rows: Indices, states: Sequence
 
 def turned_states(schedule: Schedule) -> tuple[int, ...]:
     """The states that some record turns off or on."""
-    kinds = schedule.evid[schedule.evid < 0]
+    kinds = schedule.evid[(schedule.evid < 0) & (schedule.evid != END_OF_RECORD)]
     return tuple(np.unique((-1 - kinds) // 2).tolist()) if len(kinds) else ()
 
 

@@ -93,7 +93,7 @@ class KernelSimulator:
             bool(description.networks)
             and len(self._free) > _MOST_FORWARD
             and not (all_outputs or self._has_steady_state or description.events)
-            and not (self._system.gated or self._system.rest.states)
+            and not (self._system.gated or self._system.updates or self._system.rest.states)
             and settings.solver != "stiff"
         )
         changes = _changes(covariates, schedule)

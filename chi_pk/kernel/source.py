@@ -68,6 +68,7 @@ class _Source:
             "DOSES_READ_STATES": system.doses_read_states,
             "N_OUTPUTS": len(variant.outputs),
             "N_MODIFIED": len(system.modifiers),
+            "N_UPDATES": len(system.updates),
             "N_SWITCHES": len(system.switches),
             "N_CURVED": 0,
             "N_MODES": 0,
@@ -99,6 +100,9 @@ class _Source:
         self.table("CLOCKED_STATE", system.clocks)
         if system.rest.states:
             self.rest()
+        if system.updates:
+            self.table("UPDATED_STATE", system.updates)
+            self.function("updates", system.updates.values())
         if system.modifiers:
             self.modifiers()
         if self.variant.stepper == "linear":

@@ -24,6 +24,7 @@ from chi_pk.symbolic.expressions import KERNEL_ONLY, Expression, as_condition, a
 from chi_pk.symbolic.formula import Formula
 
 _PREDICTION = "<prediction>"
+_MOST_FURTHER = 6  # More outputs would cost more than the sensitivities that they save.
 _SOLVED, _LEFT = 1, 2  # what a tree reads, as bits: of the solver's, and of NumPy's
 
 
@@ -74,7 +75,11 @@ class Parting:
             self._outputs.append(self._variable(tree))
         self._left = self._residual_parameters(predictions)
         pairs = list(zip(model.observations, predictions, strict=True))
+        before = list(self._outputs), dict(self._added)
         self.scored = self.drawn = [self._measurement(*pair) for pair in pairs]
+        if max(len(own.further) for own in self.scored) > _MOST_FURTHER:
+            (self._outputs, self._added), self._left = before, self._error_parameters()
+            self.scored = self.drawn = [self._measurement(*pair) for pair in pairs]
         previous = {key: own for key, own in model.inputs.items() if isinstance(own, Previous)}
         if previous and description is not None:
             events = (each.arguments[0] for each in model.observations if _is_event(each))
@@ -90,16 +95,23 @@ class Parting:
         self.dynamics = self._dynamics()
         self.n_mechanistic = len(set(self.dynamics.parameters) - set(self._left.values()))
 
+    def _error_parameters(self) -> dict[str, str]:
+        errors = (own for each in self._model.observations for own in each.error_parameters)
+        return {own.name: own.name for own in errors}
+
     def _residual_parameters(self, predictions: list[Expression]) -> dict[str, str]:
         """By key, the names of the parameters that the solver need not know."""
         model, description = self._model, self._model.dynamics.description
-        left = {own.name: own.name for each in model.observations for own in each.error_parameters}
+        left = self._error_parameters()
         if model.from_components or description is None:
             return left
         trees = [*self._derived.values(), *model.expressions()]
         calls = [node for tree in trees for node in tree.walk() if isinstance(node, KERNEL_ONLY)]
         hazards = [each.arguments[-1] for each in model.observations if _is_event(each)]
         needed = reached([*of_states(description), *predictions, *calls, *hazards], self._derived)
+        # An effect that no observation reads is no error parameter, which some methods refuse.
+        effects = {name for term in model.terms for name in term.names}
+        needed |= effects - reached(model.expressions(), self._derived)
         for own in description.weight_slices.values():
             needed.update(list(description.parameters)[own])
         return {key: name for name, key in model.dynamics.keys.items() if key not in needed} | left

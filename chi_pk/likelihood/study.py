@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from chi_pk.arrays import Array, Indices
-from chi_pk.data.cells import DOSE_COLUMNS, key_of, listed
+from chi_pk.data.cells import DOSE_COLUMNS, EVENT_COLUMNS, key_of, listed
 from chi_pk.data.dose_needs import require_doses
 from chi_pk.data.further import read_like
 from chi_pk.data.long_format import Keys, LongFormat
@@ -25,12 +25,14 @@ from chi_pk.data.table import EventTable
 from chi_pk.likelihood.levels import known_levels, marks
 from chi_pk.likelihood.samples import previous_of
 from chi_pk.likelihood.submodels import Submodels
-from chi_pk.model.carrying import by_record
+from chi_pk.model.carrying import by_record, rested_on
+from chi_pk.model.dependence import of_states
 from chi_pk.model.dynamics import Dynamics
 from chi_pk.model.model import Model
 from chi_pk.model.parts import Before, Input, Level, Occasion
 from chi_pk.names import name_list
-from chi_pk.symbolic.expressions import Expression, names_in
+from chi_pk.symbolic.description import AFTER
+from chi_pk.symbolic.expressions import Expression, names_in, reached
 from chi_pk.symbolic.formula import Formula
 
 if TYPE_CHECKING:
@@ -242,12 +244,26 @@ class Study:
         return self.table.sample_outputs(dynamics.states, names, self.output_labels, measured)
 
     def _options(self, submodels: Submodels) -> dict[str, Any]:
-        inputs = submodels.model.inputs.items()
+        inputs, description = submodels.model.inputs.items(), submodels.dynamics.description
+        states = description.states.values() if description else ()
         return {
+            "ends": any(AFTER in state.modifiers for state in states),
             "modelled": submodels.dynamics.modelled_infusions,
-            "derived": {key: self._derived(own, submodels) for key, own in inputs},
+            "derived": self._unneeded(submodels.model)
+            | {key: self._derived(own, submodels) for key, own in inputs},
             "entries": any(own.distribution.kind == "event" for own in submodels.measurements),
         }
+
+    def _unneeded(self, model: Model) -> dict[str, Array]:
+        """NaN for each column such as ``DV`` that the table lacks, and only a residual reads."""
+        own, given = model.dynamics.description, {"TIME", "EVID", *self.table.cells.columns}
+        absent = {name for name in model.dynamics.covariates if name in EVENT_COLUMNS} - given
+        if own is None or not absent:
+            return {}
+        needed = reached([*of_states(own), *model.expressions()], {**own.derived, **model.observed})
+        for each in (each for key, each in model.inputs.items() if key in set(needed)):
+            needed |= rested_on([each.key], each.formulas) if isinstance(each, Before) else set()
+        return dict.fromkeys(absent - needed, np.full(len(self.table), np.nan))
 
     def _derived(self, covariate: Input, submodels: Submodels) -> Array:
         """Its value at each record."""
@@ -257,10 +273,12 @@ class Study:
         if isinstance(covariate, Level):
             return marks(table, covariate, self.levels)
         if isinstance(covariate, Before):
-            inputs = submodels.model.inputs
+            inputs, unneeded = submodels.model.inputs, self._unneeded(submodels.model)
 
             def column(key: str) -> Array:
-                return self._derived(inputs[key], submodels) if key in inputs else table.column(key)
+                if key in inputs:
+                    return self._derived(inputs[key], submodels)
+                return unneeded[key] if key in unneeded else table.column(key)
 
             return by_record(covariate.key, covariate.formulas, column, table.subjects)
         if table.conventions.locf and not submodels.drawn:

@@ -84,7 +84,7 @@ def _needed(
     for tree in (*map(inline, (*formulas, *modifiers, *roots)), *inline.large.values()):
         needs.scan(tree)
     derivatives = {name: inline(own.derivative) for name, own in states.items()}
-    for tree in modifiers:
+    for tree in (tree for own in states.values() for tree in own.dose_modifiers.values()):
         needs.need(inline(tree))
     for name, arguments in laws:
         needs.of_distribution(name, [*map(inline, arguments)], derivatives)

@@ -8,7 +8,7 @@ from myokit import If, Name, Number
 
 from chi_pk.data.order import starts_run
 from chi_pk.model.parts import Before
-from chi_pk.nonmem.algebra import ZERO, equals, made
+from chi_pk.nonmem.algebra import ONE, ZERO, both, equals, made
 from chi_pk.nonmem.execution import Execution
 from chi_pk.nonmem.variables import Variables, before
 from chi_pk.symbolic.expressions import Expression
@@ -48,20 +48,15 @@ def carry(execution: Execution, ends: Mapping[str, Expression], constant: set[st
             )
 
     left = [key for key in waiting if key not in plain]
-    while left:
+    formulas |= {key: starts[key] for key in left if _is_never_read(variables, key, last[key])}
+    while left := [key for key in left if key not in formulas and key not in variables.remembered]:
         ready = [key for key in left if variables.leaves(last[key]) & {*left} <= {key}]
         for key in ready or left:
-            tree = (
-                _of_parameters(variables, key, last[key], starts[key], constant) if ready else None
-            )
-            if tree is None:
-                cause = (
-                    f"{waiting[key]} keeps its value from the record before. That is supported "
-                    "unless it rests on a compartment's amount, or on both itself and a parameter"
-                )
-                tree = variables.refusal(variables.origins[key].line.place, cause)
-            formulas[key] = tree
-        left = [key for key in left if key not in formulas]
+            given = last[key], starts[key]
+            if ready and (tree := _of_parameters(variables, key, *given, constant)) is not None:
+                formulas[key] = tree
+            else:
+                variables.remembered[key] = given
 
 
 def _of_parameters(
@@ -93,8 +88,6 @@ def _of_parameters(
     now = case_of(end)
     if not cases:
         return start
-    if variables.data is not None and _is_never_read(variables, key, end, now):
-        return start
     if not variables.leaves(*cases) <= {*constant, *variables.columns}:
         return None
     is_assigned = myokit.More(now, ZERO)
@@ -113,20 +106,25 @@ def _of_parameters(
     return start
 
 
-def _is_never_read(variables: Variables, key: str, end: Expression, now: Expression) -> bool:
-    """Whether, in these data, each record assigns it anew before it is read, once any has."""
-    assert variables.data is not None
-    users = [own for own, tree in variables.formulas.items() if Name(key) in tree.references()]
-    is_otherwise = (
-        isinstance(tree := variables.formulas[own], If) and tree[2] == Name(key) for own in users
-    )
-    if len(users) != 1 or not all(is_otherwise):
+def _is_never_read(variables: Variables, key: str, end: Expression) -> bool:
+    """Whether, in these data, some branch assigns it at each record, or at each after the first."""
+    if variables.data is None:
         return False
-    chain = {own for own in variables.read_by(end) if key in variables.read_by(Name(own))}
-    is_read_early = any(
-        own not in chain and not chain.isdisjoint(r.var() for r in tree.references() if r != end)
-        for own, tree in variables.formulas.items()
-    )
-    assigns = variables.values(now) > 0
-    lapses = np.append(False, assigns[:-1]) & ~assigns & ~starts_run(variables.data.subjects)
-    return not (is_read_early or lapses.any())
+    last, unassigned = Name(key), ONE
+    while (
+        len(users := [own for own in variables.formulas.items() if last in own[1].references()])
+        == 1
+    ):
+        ((user, tree),) = users
+        if not isinstance(tree, If) or last in tree[1].references() or tree[2] != last:
+            break
+        if not variables.is_of_data(tree[0]):
+            break
+        last, unassigned = Name(user), both(unassigned, myokit.Not(tree[0]))
+        if last == end:
+            break
+    if last == Name(key):
+        return False
+    is_read = variables.values(unassigned) > 0
+    lapses = is_read & np.append(False, ~is_read[:-1]) & ~starts_run(variables.data.subjects)
+    return not (lapses if last == end else is_read).any()

@@ -94,7 +94,7 @@ class Execution:
         if name in words.inputs.labels and (name, self._code.name) != ("T", "DES"):
             return self._column(words.inputs.labels[name], line)
         if name.startswith("A(") and name in words.given and self._code.name == "PK":
-            return variables.refusal(line.place, f"{name} in $PK is not supported")
+            return self._open(self.earlier, name, line)  # $PK precedes the advance to its record.
         if (special := self._special(name, line)) is not None:
             return special
         if name.partition("(")[0] in words.spellings:

@@ -7,6 +7,7 @@ import myokit
 import numpy as np
 from myokit import Divide, If, Name, Number
 
+from chi_pk.data.order import starts_run
 from chi_pk.data.schedule import OTHER, RESET, SAMPLE, is_dose
 from chi_pk.nonmem.algebra import ONE, ZERO, both, equals, made, product, total
 from chi_pk.nonmem.compartments import Compartments
@@ -53,7 +54,7 @@ class Kinetics:
         execution.assign("F", self._prediction(), self._line)
         unobserved = dict(execution.values)
         execution.run(codes["ERROR"])
-        ends = dict(execution.values)
+        ends = execution.values | {f"A({k})": Name(own) for k, own in enumerate(self.states, 1)}
         if codes["ERROR"].calls == 0:
             for name in {*execution.earlier, *execution.unassigned} & ends.keys():
                 if ends[name] is not unobserved.get(name):
@@ -90,6 +91,14 @@ class Kinetics:
                 ):
                     sides[f"{role}({state})"] = given[f"{prefix}{k}"]
         return sides
+
+    def keeps_states(self, is_read_at_start: bool) -> bool:
+        """Whether no record is known, or by ``A_0`` meant, to replace all states."""
+        if self._data is None:
+            return not is_read_at_start
+        is_later = ~starts_run(self._data.subjects)
+        resets = (self._data.columns["EVID"] >= RESET) & is_later
+        return not (resets.any() or np.any(self._data.columns.get("SS", 0)))
 
     @property
     def _may_reset(self) -> bool:
@@ -139,6 +148,7 @@ class Kinetics:
                 cause = f"an observation has CMT {k}, and there are {output - 1} compartments"
                 return self._variables.refusal(compartments.place, cause)
             test = equals(myokit.Abs(_CMT) if is_signed else _CMT, k)
+            test = both(test, equals(_EVID, SAMPLE))
             result = scaled(k) if result is None else If(test, scaled(k), result)
             result = self._variables.define("F", result, self._line)
         return result

@@ -9,7 +9,7 @@ from myokit import If, Name, Number
 
 from chi_pk.arrays import Indices
 from chi_pk.data.schedule import SAMPLE
-from chi_pk.nonmem.algebra import ONE, TWO, UNDEFINED, ZERO, made, product
+from chi_pk.nonmem.algebra import ONE, TWO, UNDEFINED, ZERO, equals, made, product
 from chi_pk.nonmem.execution import EXIT, Execution
 from chi_pk.nonmem.records import Line
 from chi_pk.nonmem.residuals import Residuals
@@ -76,6 +76,7 @@ def read_outputs(
             if any(other[k] != value for other in cases)
         ]
         label = "_".join(words)
+        assumptions |= {equals(Name("EVID"), SAMPLE): ONE} if "CMT" in selectors else {}
         (own,) = variables.under([y], assumptions, label or "FITTED")
         output = Output(label, "log_probability", [own, myokit.Log(own)])
         if key[0] == 2:

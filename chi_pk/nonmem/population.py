@@ -7,11 +7,13 @@ from itertools import accumulate
 import numpy as np
 from myokit import Name, Number
 
-from chi_pk.model.parts import Term
+from chi_pk.model.parts import Parameter, Term
+from chi_pk.model.text.placeholders import Placeholder
 from chi_pk.nonmem.algebra import ZERO
 from chi_pk.nonmem.initial_values import Block, Theta, read_blocks, read_thetas
 from chi_pk.nonmem.naming import Identifiers, Naming, label_in
-from chi_pk.nonmem.records import Line, Stream
+from chi_pk.nonmem.parsing import number_in
+from chi_pk.nonmem.records import Line, Stream, words_of
 from chi_pk.nonmem.statements import Abbreviations
 from chi_pk.symbolic.expressions import Expression
 from chi_pk.symbolic.writing import number_text
@@ -76,6 +78,7 @@ class Population:
         names: Identifiers,
         abbreviations: Abbreviations,
         is_population: bool,
+        n_subjects: int,
     ):
         self._stream, self._estimates, self._names = stream, estimates, names
         self._hints = {right.upper(): left for left, right in abbreviations.replacements}
@@ -88,7 +91,14 @@ class Population:
         self._residual = ("SIGMA", estimates.sigma) if is_population else ("OMEGA", estimates.omega)
         self._add_residuals(*self._residual, ("EPS" if is_population else "ETA", "ERR"))
         self._effects = estimates.omega if is_population else []
+        self.placeholders: dict[str, Placeholder] = {}
         self._add_effects()
+        # NONMEM takes variances that are all 1E6 FIX to mean that each subject has its own values.
+        is_vague = (own.fixed and (own.matrix.diagonal() == 1e6).all() for own in self._effects)
+        if self._effects and all(is_vague):
+            self._free_effects(n_subjects)
+        for record in () if self.placeholders else stream.named("ETAS"):
+            stream.leave(record.place, "the whole record, since the modes find their own start")
 
     def statements(self, needed: Collection[str]) -> Iterator[Line]:
         """What no observation depends on is fixed, where NONMEM would leave it at its start."""
@@ -104,8 +114,9 @@ class Population:
                     is_fixed = block.fixed or self._is_idle([name], needed, block.lines[i], label)
                     text = _parameter(name, block.matrix[i, j], is_fixed, 0 if i == j else -np.inf)
                     yield _labelled(block.lines[i], text, label)
-        for group in _groups(self._effects):
+        for group in () if self.placeholders else _groups(self._effects):
             yield from self._blocks(group, needed)
+        yield from self._free if self.placeholders else ()
         if self._stream.named("PRIOR"):
             yield from self._priors()
 
@@ -179,6 +190,27 @@ class Population:
                     factors[label] = shared if is_shared else (Term.random(pair).parameters[-1],)
                     self.given[label] = Number(first.matrix[i, j]) if first.fixed else Name(label)
         self.naming.factors |= factors
+
+    def _free_effects(self, n_subjects: int) -> None:
+        """Each subject's ``ETA`` as parameters, which start where ``$ETAS`` says."""
+        etas, place = self.naming.etas, self._effects[0].lines[0].place
+        words = [word for record in self._stream.named("ETAS") for word in words_of(record.items)]
+        if None in (starts := [*map(number_in, words), *[0.0] * len(etas)]):
+            raise self._stream.first("ETAS").place.error("for unconstrained ETAs, give numbers")
+        own = [
+            Parameter(f"ID {i + 1} {name}", start)
+            for i in range(n_subjects)
+            for name, start in zip(etas, starts, strict=False)
+        ]
+        term = Term("heterogeneous", tuple(etas), tuple(each.name for each in own))
+        self.placeholders["unconstrained"] = Placeholder(terms=(term,), parameters=tuple(own))
+        vague = self._names.fresh("UNCONSTRAINED")
+        for label in (label for label in self.naming.factors if label.startswith("OMEGA")):
+            self.naming.factors[label] = (vague,) if self.given[label] == Number(1e6) else ()
+        self._free = [
+            Line(place, _parameter(vague, 1e6, True, 0), "NONMEM's mark in $OMEGA"),
+            Line(place, f'{", ".join(etas)} ~ placeholder("unconstrained")', ""),
+        ]
 
     def _blocks(self, group: list[tuple[int, Block]], needed: Collection[str]) -> Iterator[Line]:
         (start, first), factors = group[0], self.naming.factors

@@ -15,13 +15,15 @@ from chi_pk.nonmem.parsing import Item, UnreadableError, items_in, number_in
 MAX_FILE = 200_000_000  # bytes, of a listing
 MAX_STREAM = 500_000  # characters
 
-_READ = """PROBLEM INPUT DATA SUBROUTINES MODEL PK DES ERROR PRED MIX INFN PRIOR ABBREVIATED THETA
-OMEGA SIGMA THETAP THETAPV OMEGAP OMEGAPD SIGMAP SIGMAPD ESTIMATION COVARIANCE TABLE SIMULATION"""
+_READ = """ETAS PROBLEM INPUT DATA SUBROUTINES MODEL PK DES ERROR PRED MIX INFN PRIOR ABBREVIATED
+THETA OMEGA SIGMA THETAP THETAPV OMEGAP OMEGAPD SIGMAP SIGMAPD ESTIMATION COVARIANCE TABLE
+SIMULATION"""
 _UNUSED = {
     **dict.fromkeys(("SIZES", "TOL", "WARNINGS", "ANNEAL"), "it only steers NONMEM"),
-    **dict.fromkeys(("ETAS", "PHIS"), "the search for each subject's modes finds its own start"),
+    "PHIS": "the search for each subject's modes finds its own start",
     **dict.fromkeys(("DEFAULT", "FORMAT", "INDEX"), "it only lays out NONMEM's output"),
     "SCATTERPLOT": "the report has its own figures",
+    "DESIGN": "no design is evaluated",
     "NONPARAMETRIC": "no nonparametric step follows the fit",
 }
 _REFUSED = {
@@ -29,7 +31,7 @@ _REFUSED = {
     **dict.fromkeys(("THETAI", "THETAR"), "write the transformation in the model's code"),
     **dict.fromkeys(("MSFI", "CHAIN"), "give the estimates in $THETA, $OMEGA and $SIGMA"),
     **dict.fromkeys(("OLKJDF", "OVARF", "SLKJDF", "SVARF", "TTDF"), "only NWPRI's priors are read"),
-    **dict.fromkeys(("BIND", "CONTR", "DESIGN", "OMIT", "RCOV", "RCOVI"), "it is not supported"),
+    **dict.fromkeys(("BIND", "CONTR", "OMIT", "RCOV", "RCOVI"), "it is not supported"),
     "LEVEL": "random effects that several subjects share are not supported",
     "SUPER": "a control stream has one problem here",
     "INCLUDE": "paste the file's text in its place",

@@ -60,6 +60,8 @@ class Residuals:
             raise line.place.error(f"Y has no EPS{f' where {label}' * bool(label)}, so no variance")
         if "L2" not in self._variables.columns or self._largest_group < 2:
             return y, variance
+        if not self._variables.remembered.keys().isdisjoint(self._variables.in_order([y])):
+            raise line.place.error("with L2, Y cannot read an amount of an earlier record")
         if self._earlier is None:
             self._earlier = []
             self._add_earlier(whole)

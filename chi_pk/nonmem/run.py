@@ -72,6 +72,8 @@ class NonmemRun:
         self.problem = ProblemModellingController(self.model)
         if rows is not None:
             self.problem.set_data(rows.table(translation.outputs))
+        if rows and inputs.has_events and "AMT" in inputs.labels and not rows.columns["AMT"].any():
+            warnings.warn(f"No row that is kept of {rows.source} has a dose.", UserWarning, 3)
         self._obstacle, self._place = translation.obstacle, stream.records[0].place
         notes = sorted(stream.unused, key=lambda note: note[0].line)
         self.unused = [f"{place}: {what}" for place, what in notes]
@@ -88,6 +90,15 @@ class NonmemRun:
         if "method" not in options:
             chain = self._chain(max_iterations)
         shared = {name: options[name] for name in ("seed", "display") if name in options}
+        own = {
+            name
+            for term in model.terms
+            if term.family == "heterogeneous"
+            for name in term.parameters
+        }
+        if own and chain[-1]["max_iterations"] == 0:  # Unconstrained ETAs are always estimated.
+            held = {name: model.by_name[name].value for name in model.free_names if name not in own}
+            model, chain = edits.with_fixed(model, held), [chain[-1] | {"max_iterations": None}]
         problem = self.problem.of(model, self.problem.study)
         start = {name: options.pop(name) for name in ("initial", "omega") if name in options}
         for arguments in chain[:-1]:
@@ -123,18 +134,22 @@ class NonmemRun:
             raise self._obstacle
         chain = []
         for step in self.estimations:
-            limit = 0 if step.is_evaluation else max_iterations
+            is_held = step.is_evaluation and (step is not last or max_iterations is None)
+            limit = 0 if is_held else max_iterations
             if step is last or (step.method and limit != 0):
                 use_prior = step.use_prior and bool(self.problem.model.priors)
                 seed = step.options["SEED"].whole(0, 2**63) if "SEED" in step.options else 0
-                chain.append(
-                    {
-                        "method": step.method,
-                        "use_prior": use_prior,
-                        "max_iterations": limit,
-                        "seed": seed,
-                    }
-                )
+                chain.append({"method": step.method, "use_prior": use_prior, "seed": seed})
+                chain[-1]["max_iterations"] = limit
+        # Unless MCETA asks for more, NONMEM evaluates at the modes that it reaches from ETA = 0.
+        is_plain = "MCETA" not in last.options or not last.options["MCETA"].whole()
+        if (
+            last.is_evaluation
+            and is_plain
+            and not max_iterations
+            and last.method in ("foce", "focei", "laplace")
+        ):
+            chain[-1]["highest_modes"] = False
         return chain
 
     def _with_values(self, values: Any) -> Model:

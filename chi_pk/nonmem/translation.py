@@ -1,16 +1,18 @@
 """A control stream's model as the text of a ``Model``."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from myokit import Name
 
 from chi_pk.model.model import Model
+from chi_pk.model.text.placeholders import Placeholder
 from chi_pk.nonmem.algebra import ZERO
 from chi_pk.nonmem.carrying import carry
 from chi_pk.nonmem.compartments import read_compartments, subroutines
 from chi_pk.nonmem.dataset import Dataset, Inputs
 from chi_pk.nonmem.execution import Execution, Vocabulary
+from chi_pk.nonmem.interaction import leave_out_interaction
 from chi_pk.nonmem.kinetics import Kinetics
 from chi_pk.nonmem.naming import Identifiers
 from chi_pk.nonmem.observations import Output, read_outputs
@@ -57,7 +59,10 @@ class Translation:
         is_population = bool(estimates.sigma or flag or "F_FLAG" in self.spellings)
         if not is_population and "ID" in inputs.labels:
             self._require_residuals(statements)
-        population = Population(stream, estimates, self._names, abbreviations, is_population)
+        n_subjects = 1 if data is None else int(data.subjects[-1]) + 1
+        population = Population(
+            stream, estimates, self._names, abbreviations, is_population, n_subjects
+        )
         self.naming, self._population = population.naming, population
         self.naming.columns = columns
         words = Vocabulary(
@@ -86,11 +91,20 @@ class Translation:
         residuals = Residuals(variables, population.residuals, population.covariance, states)
         line = stream.first("ERROR" if kinetics else "PRED").lines[0]
         outputs, self.outputs = read_outputs(execution, residuals, flag, line)
-        self.obstacle: ValueError | None = None
-        if steps and not (steps[-1].interaction and steps[-1].method != "fo"):
-            self._leave_out_interaction(outputs, steps[-1], states)
-        self.simulated = [*execution.simulated, *residuals.nonlinear]
-        self.model = _model_of(list(self._lines(kinetics, outputs, line.place)))
+        self.simulated, self.obstacle = execution.simulated, None
+        self._sides = self._equations(kinetics, outputs)
+        if steps and (steps[-1].method == "fo" or not steps[-1].interaction):
+            self.obstacle = leave_out_interaction(
+                variables,
+                outputs,
+                self._sides,
+                self._memories,
+                self.naming.etas,
+                self._names,
+                steps[-1],
+            )
+        lines = list(self._lines(kinetics, outputs, line.place))
+        self.model = _model_of(lines, population.placeholders)
 
     def _require_residuals(self, statements: Sequence) -> None:
         if not any(re.search(r"\bEPS\s*\(", own.line.code, re.I) for own in walk(statements)):
@@ -134,47 +148,45 @@ class Translation:
         given["MIXNUM"] = given["MIXEST"] = Name("MIXNUM")
         return shares
 
-    def _leave_out_interaction(
-        self, outputs: list[Output], step: Estimation, states: list[str]
-    ) -> None:
-        """Take ``ETA`` as 0 in the variances, where the method would not do so by itself."""
-        variables, normal = (
-            self._variables,
-            [own for own in outputs if own.distribution == "normal"],
-        )
-        read = variables.leaves(*(own.arguments[1] for own in normal))
-        is_linear = step.method in ("fo", "foce")
-        moving = variables.leaves(*(own.arguments[0] for own in outputs))
-        if not read.isdisjoint(states) or (is_linear and not moving.isdisjoint(states)):
-            moving |= variables.leaves(*self._execution.values.values()) - (read - moving)
-            if not is_linear and not read.isdisjoint(states):
-                self.obstacle = step.place.error(
-                    "without INTERACTION, only FO and FOCE support a variance that follows F or a "
-                    "compartment's amount. Add INTERACTION"
-                )
-                return
-        idle = {Name(eta): ZERO for eta in self.naming.etas if not (is_linear and eta in moving)}
-        for own in normal:
-            (own.arguments[1],) = variables.under(own.arguments[1:], idle, "TYPICAL")
+    def _equations(self, kinetics: Kinetics | None, outputs: list[Output]) -> dict[str, Expression]:
+        """The compartments', and those of a state for each needed value that the solver carries."""
+        variables, sides, roots = self._variables, {}, _trees_of(outputs)
+        self._memories: dict[str, Expression] = {}
+        if kinetics:
+            read = variables.leaves(*self._execution.values.values())
+            is_read = (
+                kinetics.states[-1] in read
+                or f"A({len(kinetics.states)})" in self._execution.earlier
+            )
+            sides = kinetics.equations(is_read)
+        while keys := variables.leaves(*roots, *sides.values()) & variables.remembered.keys() - {
+            *self._memories
+        }:
+            for key in sorted(keys):
+                (end, start), (wish, line) = variables.remembered[key], variables.origins[key]
+                starts = [tree for left, tree in sides.items() if left.startswith("init(")]
+                if kinetics and not kinetics.keeps_states(key in variables.leaves(*starts)):
+                    raise line.place.error(
+                        f"{wish.removesuffix('_BEFORE')} carries an amount or a parameter from the "
+                        "record before, which is not supported across resets and steady states"
+                    )
+                if not variables.leaves(end).isdisjoint(self._population.residuals):
+                    raise line.place.error("an EPS cannot be carried from the record before")
+                self._memories[key] = Name(name := self._names.fresh(wish))
+                sides |= {f"dot({name})": ZERO, f"init({name})": start, f"after({name})": end}
+        return sides
 
     def _lines(
         self, kinetics: Kinetics | None, outputs: list[Output], place: Place
     ) -> Iterator[Line]:
-        variables, population = self._variables, self._population
-        roots = [*self._shares, *(tree for own in outputs for tree in own.arguments)]
-        roots += [own.prediction for own in outputs if own.prediction is not None]
-        shown = self._shown()
-        sides: dict[str, Expression] = {}
-        if kinetics:
-            read = variables.leaves(*roots, *map(Name, shown))
-            sides = kinetics.equations(kinetics.states[-1] in read)
-        roots += sides.values()
+        variables, population, sides = self._variables, self._population, self._sides
+        roots = [*self._shares, *_trees_of(outputs), *sides.values()]
         needed = variables.leaves(*roots)
         for key in sorted(needed & variables.refusals.keys()):
             where, cause = variables.refusals[key]
             raise where.error(cause)
-        zeros = dict.fromkeys(population.residuals, ZERO)
-        printer = Printer(variables, roots, shown, zeros, self._names)
+        known = dict.fromkeys(population.residuals, ZERO) | self._memories
+        printer = Printer(variables, roots, self._shown(), known, self._names)
 
         title = self._stream.first("PROBLEM").lines[0].code.strip()
         yield from [Line(place, "", title)] * bool(title)
@@ -183,11 +195,9 @@ class Translation:
             text = f"MIXNUM ~ mixture({', '.join(map(printer.text, self._shares))})"
             yield Line(self._stream.first("MIX").place, text, "")
         lines = list(printer.definitions())
+        where = kinetics.compartments.place if kinetics else place
+        lines += [Line(where, f"{left} = {printer.text(tree)}", "") for left, tree in sides.items()]
         if kinetics:
-            where = kinetics.compartments.place
-            lines += [
-                Line(where, f"{left} = {printer.text(tree)}", "") for left, tree in sides.items()
-            ]
             if (dosed := kinetics.compartments.dosed) > 1:
                 lines.append(Line(where, f"dosing({kinetics.states[dosed - 1]})", ""))
             for k, state in enumerate(kinetics.states, 1):
@@ -212,8 +222,12 @@ class Translation:
             if _NOT_SHOWN.fullmatch(name):
                 continue
             spelling, line = variables.origins[value.var()]
-            if refused := sorted(variables.leaves(value) & variables.refusals.keys()):
-                cause = variables.refusals[refused[0]][1]
+            leaves = variables.leaves(value) - self._memories.keys()
+            causes = [variables.refusals[key][1] for key in sorted(leaves & {*variables.refusals})]
+            causes += ["it carries an amount between records"] * bool(
+                leaves & {*variables.remembered}
+            )
+            if cause := next(iter(causes), ""):
                 self._stream.leave(line.place, f"{name}, which no observation needs: {cause}")
                 continue
             if "(" in name:
@@ -224,14 +238,19 @@ class Translation:
         return shown
 
 
-def _model_of(lines: list[Line]) -> Model:
+def _trees_of(outputs: list[Output]) -> list[Expression]:
+    trees = (tree for own in outputs for tree in (*own.arguments, own.prediction))
+    return [tree for tree in trees if tree is not None]
+
+
+def _model_of(lines: list[Line], placeholders: Mapping[str, Placeholder]) -> Model:
     """An error in the text is one of the record from which its line comes."""
     text = "\n".join(
         f"{own.code}  # {' '.join(own.comment.split())}" if own.comment else own.code
         for own in lines
     )
     try:
-        return Model(text)
+        return Model(text, placeholders=placeholders)
     except ValueError as error:
         match = re.fullmatch(r"Model, line (\d+): (.*)", str(error), re.DOTALL)
         line = lines[max(int(match[1]), 1) - 1 if match else -1]

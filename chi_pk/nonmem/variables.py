@@ -34,6 +34,8 @@ class Variables:
 
     Attributes:
         refusals: The keys that stand for what is not supported. They count only if they are needed.
+        remembered: The keys whose value only the solver can carry from record to record, each with
+            its formula after a record and its start.
         random: The names that depend on an ``ETA``, an ``EPS`` or a state.
     """
 
@@ -42,6 +44,7 @@ class Variables:
         self.formulas: dict[str, Expression] = {_RECORD: myokit.Plus(before(Name(_RECORD)), ONE)}
         self.origins = {_RECORD: Origin("RECORD", line._replace(comment="within the subject"))}
         self.refusals: dict[str, tuple[Place, str]] = {}
+        self.remembered: dict[str, tuple[Expression, Expression]] = {}
         self.random: set[str] = set()
         self.record = Name(_RECORD)
         self.is_first = equals(self.record, 1)

@@ -67,7 +67,7 @@ def diagram_figure(model: Any, dosed: Sequence[str] | None = None) -> Figure:
         sheet.box(name, [label for label, own in shown.items() if name in own])
     pairs = {flow[:2]: flow for flow in flows}
     for name in dosed:
-        modifiers = description.states[name].modifiers.items()
+        modifiers = description.states[name].dose_modifiers.items()
         lines = ["Dose", *(f"{kind}: {text_of(tree, description)}" for kind, tree in modifiers)]
         sheet.dose(name, lines, is_beside_inflow=(None, name) in pairs)
     for flow in flows:

@@ -26,6 +26,7 @@ from chi_pk.symbolic.networks import MLP
 MAX_STATES = 1000
 # "zero_order" is a duration that also applies to boluses, whose records have no RATE of -2.
 DOSE_MODIFIERS = ("lag", "bioavailability", "rate", "duration", "zero_order")
+AFTER = "after"  # what a state becomes after each record of a table. It is held with the modifiers.
 _STEPS = (myokit.Condition, myokit.Floor, myokit.Ceil, myokit.Remainder, myokit.Quotient, Mod)
 _CORNERS = (*_STEPS, myokit.Abs, Min, Max)
 
@@ -44,7 +45,11 @@ class State:
 
     derivative: Expression
     initial: Expression = field(default_factory=lambda: myokit.Number(0))
-    modifiers: Mapping[str, Expression] = field(default_factory=dict)  # among DOSE_MODIFIERS
+    modifiers: Mapping[str, Expression] = field(default_factory=dict)  # DOSE_MODIFIERS, or AFTER
+
+    @property
+    def dose_modifiers(self) -> dict[str, Expression]:
+        return {kind: tree for kind, tree in self.modifiers.items() if kind != AFTER}
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,8 @@ class Description:
         nodes = (node for tree in self.expressions() for node in tree.walk())
         corners = [node for node in nodes if isinstance(node, _CORNERS)]
         for state in self.states.values():
-            corners += [tree for kind, tree in state.modifiers.items() if kind != "bioavailability"]
+            timing = state.dose_modifiers.items()
+            corners += [tree for kind, tree in timing if kind != "bioavailability"]
         read = (reached([corner], self.derived) for corner in corners)
         reads = (names for names in read if names.isdisjoint(self.states))
         return frozenset(self.parameters) & frozenset().union(*reads)

@@ -13,6 +13,7 @@ import myokit
 import numpy as np
 
 from chi_pk.symbolic.description import (
+    AFTER,
     DOSE_MODIFIERS,
     CircularDefinitionError,
     Description,
@@ -199,7 +200,11 @@ def described(
         name: State(
             formula,
             formulas.get(("init", name), myokit.Number(0)),
-            {kind: formulas[kind, name] for kind in DOSE_MODIFIERS if (kind, name) in formulas},
+            {
+                kind: formulas[kind, name]
+                for kind in (*DOSE_MODIFIERS, AFTER)
+                if (kind, name) in formulas
+            },
         )
         for (role, name), formula in formulas.items()
         if role == "dot"
@@ -253,8 +258,8 @@ def statement_of(line: int, statement: str, in_model: bool = False) -> Statement
     if not match:
         raise ValueError(f"expected `name = ...` or `dot(name) = ...`, not {statement[:60]!r}")
     head, argument, right = match.groups()
-    if argument and head not in _ROLES:
-        raise ValueError(f"{head}({argument}) is no statement; use one of {', '.join(_ROLES)}")
+    if argument and head not in (roles := (*_ROLES, *[AFTER] * in_model)):
+        raise ValueError(f"{head}({argument}) is no statement; use one of {', '.join(roles)}")
     role, name = (head, argument) if argument else ("", head)
     if name in WORDS:
         raise ValueError(f"{name} is a word of the language, so cannot be defined")

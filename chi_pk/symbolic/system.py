@@ -9,7 +9,7 @@ import myokit
 
 from chi_pk.symbolic import expressions
 from chi_pk.symbolic.derivatives import jacobian, states_of
-from chi_pk.symbolic.description import Description, State
+from chi_pk.symbolic.description import AFTER, Description, State
 from chi_pk.symbolic.expressions import Expression
 from chi_pk.symbolic.graph import (
     CHANGING,
@@ -104,7 +104,12 @@ class System:
         self.modifiers = {
             i: self._modifiers(state)
             for i, state in enumerate(description.states.values())
-            if state.modifiers
+            if state.dose_modifiers
+        }
+        self.updates = {
+            i: self._node(state.modifiers[AFTER])
+            for i, state in enumerate(description.states.values())
+            if AFTER in state.modifiers
         }
         self.assignments = [
             [(self.variables[name], self._node(tree)) for name, tree in event.assignments.items()]
@@ -152,6 +157,7 @@ class System:
             *(*self.initial, *self.rest.guesses, *self.derivatives, *self.triggers),
             *(switch.value for switch in self.switches),
             *(node for nodes in self.modifiers.values() for node in nodes),
+            *self.updates.values(),
             *(value for group in self.assignments for _, value in group),
         ]
         below = set(graph.reachable(roots, lambda node: graph.depends[node] & PARAMETER))
@@ -167,6 +173,7 @@ class System:
         or an output reads its logarithm.
         1: an output, a condition or a nonlinear term reads it. 0: neither, as for a depot.
         """
+        outputs = [*outputs, *self.updates.values()]
         readers = [*outputs, *(switch.level for switch in self.switches)]
         below = self.graph.reachable(outputs, lambda node: self.graph.depends[node] & STATE)
         logs = [node for node in below if self.graph.kinds[node] in ("log", "log10")]
@@ -225,7 +232,7 @@ class System:
 
     def _modifiers(self, state: State) -> list[Node]:
         """The lag, bioavailability, rate and duration of doses into the state."""
-        given = {kind: self._node(tree) for kind, tree in state.modifiers.items()}
+        given = {kind: self._node(tree) for kind, tree in state.dose_modifiers.items()}
         absent = self.graph.number(math.nan)
         return [
             given.get("lag", ZERO),

@@ -27,7 +27,7 @@ def dose_needs(
     zeros |= {node for clock in system.clocks.values() for node in clock}
     alive = _not_always_zero(system, zeros)
     idle = {name for name in description.states if system.variables[name] not in alive}
-    has_modifiers = any(state.modifiers for state in description.states.values())
+    has_modifiers = any(state.dose_modifiers for state in description.states.values())
     formulas = {name: state.derivative for name, state in description.states.items()}
     formulas |= description.derived
     takes_doses = bool(system.clocks or idle & reached(map(myokit.Name, outputs), formulas))
@@ -60,6 +60,8 @@ def _not_always_zero(system: System, zeros: set[Node]) -> set[Node]:
         feeds[graph.state(index)] = sources
     for state, value in (pair for event in system.assignments for pair in event):
         feeds[state] = (*feeds[state], value)
+    for index, value in system.updates.items():
+        feeds[graph.state(index)] = (*feeds[graph.state(index)], value)
     users = defaultdict(list)
     for node, feeders in feeds.items():
         for feeder in feeders:

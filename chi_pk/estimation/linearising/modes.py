@@ -57,7 +57,7 @@ def find_modes(cohort: Cohort, guess: Guess) -> Probe:
     if moved is None or not moved.max() < SMALL_MOVE**2:
         if moved is not None:  # After a long step of θ, a search needs fewer digits.
             tolerance = min(max(THERE, OF_A_MOVE * np.sort(moved)[len(z) // 2] ** 0.5), NEAR)
-        first = _probe_roughly(cohort, z, guess.correction)
+        z = (first := _first_probe(cohort, z, guess.correction)).z
         if len(lost := np.flatnonzero(_is_lost(first))):
             z, correction = z.copy(), guess.correction.copy()
             z[lost], correction[lost] = _screened(cohort.select(lost), z[lost]), 0.0
@@ -87,7 +87,7 @@ def downhill(
     correction = np.zeros(cohort.factor.shape)
     if held is not None:
         correction[:, held, held] = HOLDING / (squares(cohort.factor[:, held]) + 1e-300)
-    first = _probe_roughly(cohort, starts, correction)
+    first = _first_probe(cohort, starts, correction)
     is_lost = _is_lost(first)
     first.distance[is_lost], first.joint[is_lost] = 0.0, np.inf
     return *_approach(cohort, first, correction, tolerance, TRIAL_STEPS), first.root
@@ -206,6 +206,24 @@ def _pin(cohort: Cohort, modes: Probe, rows: Mask) -> None:
 def _is_lost(probe: Probe) -> Mask:
     """Where a solve fails, or the data are so unlikely that the slope is no guide."""
     return ~((probe.joint < np.inf) & (probe.distance < LOST**2))
+
+
+def _first_probe(cohort: Cohort, z: Array, correction: Array) -> Probe:
+    """At z, or one step on where it only seems lost, since exact data pin an effect linearly."""
+    first, linked = _probe_roughly(cohort, z, correction), cohort.dims.linked
+    rows = np.flatnonzero(_is_lost(first) & (first.joint < np.inf))
+    if linked.all() or not len(rows):
+        return first
+    part = cohort.select(rows)
+    holding = (HOLDING * linked / (squares(part.factor) + 1e-300))[..., None] * np.eye(len(linked))
+    held = _probe_roughly(part, z[rows], correction[rows] + holding)
+    after = _probe_roughly(part, held.z + held.step, correction[rows])
+    is_linear = np.abs(after.joint - held.joint + 0.5 * held.distance) < 1e-3 * held.distance
+    if not (is_found := is_linear & ~_is_lost(after)).any():
+        return first
+    z = z.copy()
+    z[rows[is_found]] = after.z[is_found]
+    return _probe_roughly(cohort, z, correction)
 
 
 def _screened(cohort: Cohort, z: Array) -> Array:

@@ -104,7 +104,7 @@ class _Balance:
             self._equate(self._size(self.inline(state.initial)), size)
             if amounts.any():
                 self._equate(size, self._constant(_typical(amounts)))
-            for kind, tree in state.modifiers.items():
+            for kind, tree in state.dose_modifiers.items():
                 usual = self._dose - self._time if kind == "rate" else self._constant(1.0)
                 if kind in _OF_THE_TIME:
                     usual = self._time + self._constant(_OF_THE_TIME[kind])

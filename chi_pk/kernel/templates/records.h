@@ -1,6 +1,8 @@
 /* The event loop. Each lane plans its way to the next thing that changes its system, all lanes
  * advance, and then each acts. */
 
+enum { END_OF_RECORD = -32768 }; /* as in data/schedule.py */
+
 static void load_covariates(struct block *b, int l) {
   const i64 record = b->lanes[l].loaded = b->lanes[l].record;
   for (int c = 0; c < N_COVARIATES; c++)
@@ -30,7 +32,8 @@ OUT_OF_LINE void start(struct block *b, mask who) {
  * seen, unless it leaves something else behind. */
 INLINE int replaces_states(const struct block *b, int l, i64 record) {
   const int evid = b->job->evid[record];
-  if (!STEADY_STATE || N_GATES || N_CLOCKS || N_EVENTS || DOSES_READ_STATES) return evid >= RESET;
+  if (!STEADY_STATE || N_GATES || N_CLOCKS || N_EVENTS || N_UPDATES || DOSES_READ_STATES)
+    return evid >= RESET;
   return evid >= RESET || (evid == DOSE && b->job->doses[b->lanes[l].dose].steady == 1);
 }
 
@@ -53,7 +56,7 @@ static void plan(struct block *b, int l) {
       if (edge.time > target) target = edge.time < job->time[r] ? edge.time : job->time[r];
     } else {
       target = job->time[r];
-      const int acts = job->evid[r] == DOSE || (N_GATES && job->evid[r] < 0);
+      const int acts = job->evid[r] == DOSE || ((N_GATES || N_UPDATES) && job->evid[r] < 0);
       action = changes ? TAKE_COVARIATES : acts ? TAKE_RECORD : NO_ACTION;
     }
     if (action) break;
@@ -141,15 +144,28 @@ static void turn_states(struct block *b, mask who) {
   edge_passed(b, who);
 }
 
+/* The statements after(x), which all read the states as the record has left them. */
+static void update_states(struct block *b, mask who) {
+#if N_UPDATES
+  updates(&b->m, b->t, b->x, b->results);
+  EACH_LAYER(&b->m, d)
+    for (int k = 0; k < N_UPDATES; k++)
+      copy_lanes(who, b->x + d * N + UPDATED_STATE[k], b->results + d * N_UPDATES + k, 1);
+  settle(b, who);
+  edge_passed(b, who);
+#endif
+}
+
 static void act(struct block *b, mask who) {
   mask turned = NO_LANES, changed = NO_LANES, reset = NO_LANES, dosed = NO_LANES,
-       at_edge = NO_LANES, replaced = NO_LANES;
+       at_edge = NO_LANES, replaced = NO_LANES, ended = NO_LANES;
   EACH_LANE(l, who) {
     struct lane *lane = &b->lanes[l];
     const int evid = lane->action == TAKE_RECORD ? b->job->evid[lane->record] : OTHER;
     if (reminders_due(b, l)) dosed[l] = -1;
     else if (lane->action == TAKE_EDGE) at_edge[l] = -1;
-    if (N_GATES && evid < 0) turned[l] = -1;
+    if (N_UPDATES && evid == END_OF_RECORD) ended[l] = -1;
+    else if (N_GATES && evid < 0) turned[l] = -1;
     if (N_HELD && (lane->action == TAKE_COVARIATES || evid >= RESET)) changed[l] = -1;
     if (lane->action == TAKE_RECORD && replaces_states(b, l, lane->record)) {
       if (N_COVARIATES && b->job->changes[lane->record]) changed[l] = -1;
@@ -170,6 +186,7 @@ static void act(struct block *b, mask who) {
     settle(b, changed & ~replaced);
   }
   EACH_LANE(l, who) b->lanes[l].record += b->lanes[l].action == TAKE_RECORD;
+  if (any(ended)) update_states(b, ended);
   if (any(turned)) turn_states(b, turned);
   if (any(reset)) start(b, reset);
   if (any(dosed &= b->running)) at_edge |= take_doses(b, dosed);

@@ -68,24 +68,25 @@
 #endif
 
 /* X(field, number of vectors). `results` serves any generated function that has no other place. */
-#define SPACE(b)                                                                          \
-  X(m.parameters, N_PARAMETERS)                                                           \
-  X(m.covariates, N_HELD)                                                                 \
-  X(m.residue, 1)                                                                         \
-  X(m.constants, WIDTH(b, N_CONSTANTS))                                                   \
-  X(m.switches, N_SWITCHES)                                                               \
-  X(m.inputs, SIZE(b))                                                                    \
-  X(m.delay, WIDTH(b, 1))                                                                 \
-  X(x, SIZE(b))                                                                           \
-  X(scratch, SIZE(b))                                                                     \
-  X(parameter_sizes, WIDTH(b, 1))                                                         \
-  X(results, WIDTH(b, N_OUTPUTS + N_MODIFIERS * N_MODIFIED + N_SWITCHES + N_ASSIGNMENTS)) \
-  STEPPER_SPACE(b)                                                                        \
-  EVENT_SPACE(b)                                                                          \
-  HUB_SPACE(b)                                                                            \
-  REST_SPACE(b)                                                                           \
-  SLIDING_SPACE(b)                                                                        \
-  STEADY_SPACE(b)                                                                         \
+#define SPACE(b)                                                                             \
+  X(m.parameters, N_PARAMETERS)                                                              \
+  X(m.covariates, N_HELD)                                                                    \
+  X(m.residue, 1)                                                                            \
+  X(m.constants, WIDTH(b, N_CONSTANTS))                                                      \
+  X(m.switches, N_SWITCHES)                                                                  \
+  X(m.inputs, SIZE(b))                                                                       \
+  X(m.delay, WIDTH(b, 1))                                                                    \
+  X(x, SIZE(b))                                                                              \
+  X(scratch, SIZE(b))                                                                        \
+  X(parameter_sizes, WIDTH(b, 1))                                                            \
+  X(results,                                                                                 \
+    WIDTH(b, N_OUTPUTS + N_MODIFIERS * N_MODIFIED + N_SWITCHES + N_ASSIGNMENTS + N_UPDATES)) \
+  STEPPER_SPACE(b)                                                                           \
+  EVENT_SPACE(b)                                                                             \
+  HUB_SPACE(b)                                                                               \
+  REST_SPACE(b)                                                                              \
+  SLIDING_SPACE(b)                                                                           \
+  STEADY_SPACE(b)                                                                            \
   REVERSE_SPACE(b)
 
 static int reserve_space(struct block *b) {
