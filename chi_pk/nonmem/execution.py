@@ -321,6 +321,9 @@ class Execution:
             return self.vocabulary.given[name]
         if name == "T" and self._code.name == "DES":
             return Name(TIME)
+        if name == "TSTATE":
+            cause = "TSTATE is supported only as in IF (TSTATE == MTIME(1)) A_UFLG = 1"
+            return self.vocabulary.given.setdefault(name, self.variables.refusal(line.place, cause))
         if name.startswith("MPAST("):
             return as_number(myokit.More(Name(TIME), self.read(f"MTIME{name[5:]}", line)))
         if name in self.vocabulary.spellings:
@@ -359,7 +362,9 @@ class Execution:
         if self._code.calls == 1 or self._call != _ESTIMATION or name in ("Y", "F_FLAG"):
             return self.initial.get(name, ZERO)
         return (
-            ZERO if name.startswith(("A_0(", "DADT(")) else self._open(self.unassigned, name, line)
+            ZERO
+            if name.startswith(("A_0(", "A_U", "DADT("))
+            else self._open(self.unassigned, name, line)
         )
 
     def _open(self, keys: dict[str, Name], name: str, line: Line) -> Name:

@@ -1,7 +1,7 @@
 """What PREDPP does around ``$PK``, ``$DES`` and ``$ERROR``: the states, their doses and ``F``."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import myokit
 import numpy as np
@@ -91,6 +91,32 @@ class Kinetics:
                 ):
                     sides[f"{role}({state})"] = given[f"{prefix}{k}"]
         return sides
+
+    def jumps(self) -> Iterator[tuple[Expression, dict[str, Expression]]]:
+        """Each ``MTIME`` at which the code sets ``A_UFLG``, with the states' new amounts."""
+        execution, variables, given = self._execution, self._variables, self._parameters
+        if "A_UFLG" not in given:
+            return
+        place = variables.origins[given["A_UFLG"].var()].line.place
+        now, states = execution.vocabulary.given.get("TSTATE", ZERO), self.states[:-1]
+        times = [tree for name, tree in given.items() if name.startswith("MTIME(")]
+        if not times or any(f"A_U({k + 1})" not in given for k in range(len(states))):
+            raise place.error("A_UFLG needs an MTIME, and an A_U for each compartment")
+        amounts = [given[f"A_U({k + 1})"] for k in range(len(states))]
+        known = {execution.starts: ZERO}
+        for k, state in enumerate(states, 1):
+            known |= {
+                own: Name(state) for own in [execution.earlier.get(f"A({k})")] if own is not None
+            }
+        for time in (None, *times):
+            tests = {myokit.Equal(now, own): ONE if own is time else ZERO for own in times}
+            flag, *new = variables.under([given["A_UFLG"], *amounts], known | tests, "NEW")
+            if (is_set := variables.value_of(flag)) is None or (is_set and time is None):
+                raise place.error(
+                    "A_UFLG is supported only as in IF (TSTATE == MTIME(1)) A_UFLG = 1"
+                )
+            if is_set:
+                yield time, dict(zip(states, new, strict=True))
 
     def keeps_states(self, is_read_at_start: bool) -> bool:
         """Whether no record is known, or by ``A_0`` meant, to replace all states."""

@@ -91,13 +91,14 @@ class Population:
         self._residual = ("SIGMA", estimates.sigma) if is_population else ("OMEGA", estimates.omega)
         self._add_residuals(*self._residual, ("EPS" if is_population else "ETA", "ERR"))
         self._effects = estimates.omega if is_population else []
+        self._free: list[Line] = []  # the statements of unconstrained effects
         self.placeholders: dict[str, Placeholder] = {}
         self._add_effects()
         # NONMEM takes variances that are all 1E6 FIX to mean that each subject has its own values.
         is_vague = (own.fixed and (own.matrix.diagonal() == 1e6).all() for own in self._effects)
         if self._effects and all(is_vague):
             self._free_effects(n_subjects)
-        for record in () if self.placeholders else stream.named("ETAS"):
+        for record in () if self._free else stream.named("ETAS"):
             stream.leave(record.place, "the whole record, since the modes find their own start")
 
     def statements(self, needed: Collection[str]) -> Iterator[Line]:
@@ -114,9 +115,9 @@ class Population:
                     is_fixed = block.fixed or self._is_idle([name], needed, block.lines[i], label)
                     text = _parameter(name, block.matrix[i, j], is_fixed, 0 if i == j else -np.inf)
                     yield _labelled(block.lines[i], text, label)
-        for group in () if self.placeholders else _groups(self._effects):
+        for group in () if self._free else _groups(self._effects):
             yield from self._blocks(group, needed)
-        yield from self._free if self.placeholders else ()
+        yield from self._free
         if self._stream.named("PRIOR"):
             yield from self._priors()
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+import myokit
 from myokit import Name
 
 from chi_pk.model.model import Model
@@ -23,14 +24,15 @@ from chi_pk.nonmem.residuals import Residuals
 from chi_pk.nonmem.statements import assigned, read_abbreviations, read_code, walk
 from chi_pk.nonmem.steps import Estimation
 from chi_pk.nonmem.variables import Variables
-from chi_pk.symbolic.expressions import Expression
+from chi_pk.symbolic.description import Description, Event
+from chi_pk.symbolic.expressions import TIME, Expression
 from chi_pk.syntax import WORDS
 
 _BLOCKS = ("INFN", "MIX", "PRED", "PK", "DES", "ERROR")
 _UNSUPPORTED = re.compile(
-    r"(YLO|YUP|CTLO|CTUP|CTLW|CORRL2|A_U|A_UFLG|RPTO|RPTON|PRED_IGNORE_DATA|SKIP_|OBJI|ETASXI_)(\(.*)?"
+    r"(YLO|YUP|CTLO|CTUP|CTLW|CORRL2|RPTO|RPTON|PRED_IGNORE_DATA|SKIP_|OBJI|ETASXI_)(\(.*)?"
 )
-_NOT_SHOWN = re.compile(r"(A_0|EXIT|P)\(.*|F_FLAG|NSPOP|MTDIFF|I_SS")
+_NOT_SHOWN = re.compile(r"(A_0|A_U|EXIT|P)\(.*|A_UFLG|F_FLAG|NSPOP|MTDIFF|I_SS")
 
 
 class Translation:
@@ -92,6 +94,9 @@ class Translation:
         line = stream.first("ERROR" if kinetics else "PRED").lines[0]
         outputs, self.outputs = read_outputs(execution, residuals, flag, line)
         self.simulated, self.obstacle = execution.simulated, None
+        self._jumps: dict[str, Expression] = {}  # the variables that their events read
+        for time, amounts in kinetics.jumps() if kinetics else ():
+            self._add_jump(time, amounts)
         self._sides = self._equations(kinetics, outputs)
         if steps and (steps[-1].method == "fo" or not steps[-1].interaction):
             self.obstacle = leave_out_interaction(
@@ -148,9 +153,19 @@ class Translation:
         given["MIXNUM"] = given["MIXEST"] = Name("MIXNUM")
         return shares
 
+    def _add_jump(self, time: Expression, amounts: Mapping[str, Expression]) -> None:
+        """As an SBML event, which has no text."""
+        trees = {"JUMP_TIME": time} | {f"{state}_NEW": tree for state, tree in amounts.items()}
+        names = list(map(self._names.fresh, trees))
+        self._jumps.update(zip(names, trees.values(), strict=True))
+        trigger = myokit.MoreEqual(Name(TIME), Name(names[0]))
+        event = Event(names[0], trigger, dict(zip(amounts, map(Name, names[1:]), strict=True)))
+        equations = Description({}, {}, covariates=(*names, *amounts), events=(event,))
+        self._population.placeholders[f"event {names[0]}"] = Placeholder(equations=equations)
+
     def _equations(self, kinetics: Kinetics | None, outputs: list[Output]) -> dict[str, Expression]:
         """The compartments', and those of a state for each needed value that the solver carries."""
-        variables, sides, roots = self._variables, {}, _trees_of(outputs)
+        variables, sides, roots = self._variables, dict(self._jumps), _trees_of(outputs)
         self._memories: dict[str, Expression] = {}
         if kinetics:
             read = variables.leaves(*self._execution.values.values())
@@ -158,7 +173,7 @@ class Translation:
                 kinetics.states[-1] in read
                 or f"A({len(kinetics.states)})" in self._execution.earlier
             )
-            sides = kinetics.equations(is_read)
+            sides |= kinetics.equations(is_read)
         while keys := variables.leaves(*roots, *sides.values()) & variables.remembered.keys() - {
             *self._memories
         }:
@@ -197,6 +212,8 @@ class Translation:
         lines = list(printer.definitions())
         where = kinetics.compartments.place if kinetics else place
         lines += [Line(where, f"{left} = {printer.text(tree)}", "") for left, tree in sides.items()]
+        events = (name for name in population.placeholders if name.startswith("event "))
+        lines += [Line(where, f'placeholder("{name}")', "") for name in events]
         if kinetics:
             if (dosed := kinetics.compartments.dosed) > 1:
                 lines.append(Line(where, f"dosing({kinetics.states[dosed - 1]})", ""))

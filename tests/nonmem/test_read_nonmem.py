@@ -212,6 +212,17 @@ def test_an_amount_is_carried_to_the_next_record_with_its_slopes(read):
     assert read(text, ROWS).fit().ofv == pytest.approx(expected, abs=1e-4)
 
 
+def test_model_times_change_parameters_and_amounts(read):
+    text = """$PROB\n$INPUT ID TIME AMT DV\n$DATA data.csv IGNORE=@\n$SUB ADVAN1
+        $PK\nMTIME(1)=THETA(1)\nMTIME(2)=5\nK=.1+.2*MPAST(1)
+        IF(TSTATE==MTIME(2).AND.A_0FLG==0) A_UFLG=1\nA_U(1)=A(1)/2
+        $ERROR\nY=F+EPS(1)\n$THETA 3\n$SIGMA 1\n$EST"""
+    times, doses = np.array([1, 4, 9, 2, 8]), np.repeat([100, 200], [3, 2])
+    expected = doses * np.exp(-0.1 * times - 0.2 * np.fmax(times - 3, 0)) / (1 + (times > 5))
+
+    np.testing.assert_allclose(predictions(read(text)), expected, rtol=1e-4)
+
+
 def test_f_flag_mixes_predictions_and_likelihoods(read):
     code = """Y=THETA(1)+EPS(1)\nIF(DV<1)THEN\nF_FLAG=1\nY=PHI(1-THETA(1))\nENDIF
         IF(DV>3)THEN\nF_FLAG=2\nY=7\nENDIF"""
