@@ -13,7 +13,7 @@ from chi_pk.cli import main
 N, M = 12, 3
 MODEL = """; An intercept
 $PROBLEM Levels
-$INPUT ID TIME DV WT
+$INPUT ID HOURS=TIME DV WT
 $DATA  data.csv IGNORE=@ ; beside it
 $PRED
 LEVEL = THETA(1) + ETA(2)
@@ -26,6 +26,7 @@ $SIGMA 0.5
 FIT = """$ESTIMATION METHOD=1 SIGDIGITS=4
 $COVARIANCE MATRIX=R
 $TABLE ID TIME LEVEL ETAS(1:LAST) IWRES CIWRES OBJI NOPRINT FILE=../sdtab1
+$TABLE ID TIME NOAPPEND FIRSTLASTONLY FILE=sorted BY TIME EXCLUDE_BY ETA1
 $TABLE ID LEVEL WEIGHT=WT WRES EWRES FIRSTONLY NOAPPEND NOTITLE FORMAT=,1PE15.8 FILE=run1.ext
 """
 RNG = np.random.default_rng(0)
@@ -90,7 +91,7 @@ def test_the_raw_output_has_the_closed_forms(run):
 def test_tables_stay_in_the_folder_and_replace_nothing(run):
     _, folder, said = run
     table = read(folder / "sdtab1")
-    assert " ".join(table) == "ID TIME LEVEL ETA1 ETA2 IWRES CIWRES OBJI DV PRED RES WRES"
+    assert " ".join(table) == "ID HOURS LEVEL ETA1 ETA2 IWRES CIWRES OBJI DV PRED RES WRES"
     assert list(table["ID"]) == list(DATA["ID"])
     assert_allclose(table["LEVEL"], np.repeat(DV.mean() + ETAS, M), 1e-3)
     assert_allclose(table["RES"], DV.ravel() - DV.mean(), atol=2e-3)
@@ -99,6 +100,7 @@ def test_tables_stay_in_the_folder_and_replace_nothing(run):
     firsts = pd.read_csv(folder / "run1-2.ext", skipinitialspace=True).rename(columns=str.strip)
     assert list(firsts) == ["ID", "LEVEL", "WEIGHT", "WRES"]
     assert list(firsts["WEIGHT"]) == list(DATA["WT"][::M])
+    assert list(read(folder / "sorted")["HOURS"]) == [0] * N + [2] * N
     assert "EWRES is not available" in said
     assert "Levels" in (folder / "report.html").read_text(encoding="utf-8")
 

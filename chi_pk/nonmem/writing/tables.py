@@ -20,6 +20,8 @@ _APPENDED = ("DV", "PRED", "RES", "WRES")
 _DIAGNOSTICS = {
     **{name: own for own in ("PRED", "RES", "WRES") for name in (own, f"N{own}", f"{own}I")},
     **{name: own for own in ("CWRES", "CIPRED", "CIRES", "CIWRES") for name in (own, f"{own}I")},
+    **{"IPRD": "CIPRED", "IPREDI": "CIPRED", "IRS": "CIRES", "IRESI": "CIRES"},
+    **{"IWRS": "CIWRES", "IWRESI": "CIWRES"},
     **{own: own for own in ("NPDE", "OBJI")},
 }
 _FORMAT = re.compile(r"([SCTQ,])(?:1P,?)?([EFG])([0-9]{1,2})\.([0-9]{1,2})(?:E[0-9])?")
@@ -49,7 +51,7 @@ class Tables:
         values = self._columns(keys, individuals, objectives)
         subjects = individuals.likelihood.table.row_subjects
         for k, (table, items) in enumerate(zip(self._run.tables, self._items, strict=True), 1):
-            own, options = dict(items), table.options
+            key, options = self._key, table.options
             is_first, is_last = (
                 np.diff(subjects, prepend=-1) != 0,
                 np.diff(subjects, append=-1) != 0,
@@ -57,11 +59,11 @@ class Tables:
             ends = {"FIRSTONLY": is_first, "LASTONLY": is_last, "FIRSTLASTONLY": is_first | is_last}
             kept = next((ends[name] for name in ends if name in options), subjects >= 0)
             for label in table.exclude_by:
-                kept = kept & (values[own[label]] == 0)
+                kept = kept & (values[key(label)] == 0)
             rows = np.flatnonzero(kept)
             for label in reversed(table.by):
-                rows = rows[np.argsort(values[own[label]][rows], kind="stable")]
-            shown = [(label, values[key][rows]) for label, key in items[len(table.exclude_by) :]]
+                rows = rows[np.argsort(values[key(label)][rows], kind="stable")]
+            shown = [(label, values[own][rows]) for label, own in items[len(table.exclude_by) :]]
             lines = [f"TABLE NO.{k:>3}", *_lines(shown, self._formats[k - 1])]
             hidden = [options.keys() & {"NOHEADER", own} for own in ("NOTITLE", "NOLABEL")]
             lines = [line for i, line in enumerate(lines) if i > 1 or not hidden[i]]
@@ -76,10 +78,13 @@ class Tables:
         items += [own for own in table.by if own not in items]
         if "NOAPPEND" not in table.options:
             items = [*(own for own in items if own not in _APPENDED[1:]), *_APPENDED]
+        columns = self._naming.columns
         for item in (*table.exclude_by, *items):
             sides = item.split("=")
             if known := next(filter(self._key, sides), None):
-                label = next((own for own in sides if own != known), known)
+                # A synonym, here or on $INPUT, is the label.
+                same = (own for own, key in columns.items() if key == columns.get(known))
+                label = next((own for own in sides if own != known), [known, *same][-1])
                 yield re.sub(r"^ETA\((\d+)\)$", r"ETA\1", label), self._key(known)
             else:
                 warnings.warn(
