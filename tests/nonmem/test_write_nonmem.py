@@ -129,6 +129,19 @@ def test_a_trough_at_a_further_bolus_comes_before_its_own_record(cmt, keeps_addl
     assert ("ADDL" in round_trip(problem, tmp_path)) == keeps_addl
 
 
+@pytest.mark.parametrize(
+    "statements",
+    [
+        BOLUS + "after(m) = m / 2 + x / V\ninit(m) = sd",
+        "dot(x) = -CL / V * x / (1 + m / 99)\nafter(m) = x",
+        "dot(x) = -CL / V * x * (1 + m)\nafter(m) = m / 2 + t / 50 * CL",
+    ],
+)
+def test_values_are_carried_between_records(statements, tmp_path):
+    text = f"{HEAD}dot(m) = 0\n{statements}\ndosing(x)\ny ~ normal(x / V + m / 9, sd)"
+    round_trip(problem_of(text, study(dose={"ADDL": 1, "II": 6}).iloc[1:]), tmp_path, "fo", 1e-3)
+
+
 def test_a_collection_is_emptied_and_has_its_table(tmp_path):
     data = pd.DataFrame({"ID": 1, "TIME": [1, 2, 4, 4, 9], "EVID": [2, 1, 0, 2, 0]})
     data = data.assign(AMT=[0, 100, 0, 0, 0], CMT=[2, 1, -2, 2, -2], DV=[0, 0, 17, 0, 30])
@@ -164,6 +177,7 @@ def test_columns_of_text_and_columns_that_change(covariates, tmp_path):
         ("categorical(sd / 2, (1 - sd / 2) * exp(-c), (1 - sd / 2) * (1 - exp(-c)))", (0, 1, 2)),
         ("ordinal(c, sd, 2)", (0, 1, 2)),
         ("event(CL * sd * t / 9, CL * sd / 9, repeated=True)", (0, 0, 1)),
+        ("event(CL * sd * t / 9, CL * sd / 9, repeated=True)", (0, 1, 2)),
     ],
 )
 def test_each_distribution_keeps_its_objective(observation, values, tmp_path):

@@ -10,6 +10,7 @@ from chi_pk.arrays import Array
 from chi_pk.data.order import latest
 from chi_pk.data.schedule import (
     DOSE,
+    END_OF_RECORD,
     MODELLED_DURATION,
     OTHER,
     RESET,
@@ -31,6 +32,7 @@ class Dataset:
 
     In ``frame``, ``ID`` is the subject's position, ``CMT`` counts the model's own states, and
     ``DUR`` and the covariates' keys in brackets are not yet written.
+    ``ENDS`` marks the records after which ``after`` acts.
     """
 
     def __init__(self, likelihood: Likelihood, names: Names):
@@ -55,7 +57,8 @@ class Dataset:
         keys = likelihood.submodels.dynamics.covariates
         self._covariates = [f"[{key}]" for key in keys]
         columns |= dict(zip(self._covariates, schedule.covariates.T, strict=False))
-        self.frame = pd.DataFrame(columns)
+        columns["ENDS"] = np.append(evid[1:] == END_OF_RECORD, False)
+        self.frame = pd.DataFrame(columns)[evid != END_OF_RECORD].reset_index(drop=True)
         if schedule.locf:
             self._close_intervals()
         # A model's own regimen may go on for ever.
@@ -68,6 +71,10 @@ class Dataset:
         """For each record a number, which rises with each new subject and at each reset."""
         frame = self.frame
         return ((frame["EVID"] >= RESET) | (frame["ID"].diff() != 0)).cumsum().to_numpy()
+
+    def opens(self) -> Expression:
+        """A column that is 1 where a subject starts or is reset."""
+        return verbatim(self.add("STARTS", np.diff(self.spells, prepend=0) != 0))
 
     def covariate(self, key: str) -> Array:
         """Its value at each record."""
@@ -120,7 +127,7 @@ class Dataset:
             doses = frame.iloc[[row] * len(due)].set_axis(places - 0.5)
             doses[self._covariates] = frame[self._covariates].to_numpy()[places]
             due = np.maximum(due, times[places - 1])
-            parts.append(doses.assign(TIME=due, EVID=DOSE, ADDL=0.0, SS=0.0))
+            parts.append(doses.assign(TIME=due, EVID=DOSE, ADDL=0.0, SS=0.0, ENDS=False))
         ordered = (
             pd.concat(parts).rename_axis("place").sort_values(["place", "TIME"], kind="stable")
         )
@@ -154,7 +161,7 @@ class Dataset:
         before = frame[self._covariates].shift()
         changes = (before != frame[self._covariates]).any(axis=1) & (frame["TIME"].diff() > 0)
         changes &= np.diff(self.spells, prepend=0) == 0
-        added = frame[["ID", "TIME"]].join(before)[changes].assign(EVID=OTHER)
+        added = frame[["ID", "TIME"]].join(before)[changes].assign(EVID=OTHER, ENDS=False)
         self.frame = pd.concat([added, frame]).sort_index(kind="stable").fillna(0)
         self.frame = self.frame.reset_index(drop=True)
 

@@ -126,7 +126,7 @@ class Observations:
         if (values == 2).any():
             own = verbatim(self._data.add(f"IS {each.name}", rows.astype(float)))
             kept, before = self._names.fresh("CUMHAZ KEPT"), self._names.fresh("CUMHAZ BEFORE")
-            first = verbatim(self._data.add("NEW SPELL", np.diff(spells, prepend=0) != 0))
+            first = self._data.opens()
             self._block.lines.append(f"IF (NEWIND < 2) {kept} = 0")
             self._block.assign(before, formula("0 if new == 1 else a", new=first, a=verbatim(kept)))
             self._block.assign(

@@ -21,6 +21,7 @@ from chi_pk.model.text.restating import restated
 from chi_pk.nonmem.writing.code import WIDTH, Block, Names, comment, formula, refuse, verbatim
 from chi_pk.nonmem.writing.dataset import Dataset
 from chi_pk.nonmem.writing.kinetics import routine_for
+from chi_pk.nonmem.writing.memories import Memories
 from chi_pk.nonmem.writing.observations import DV, Observations
 from chi_pk.nonmem.writing.parameters import Parameters
 from chi_pk.nonmem.writing.priors import prior_records
@@ -79,6 +80,7 @@ class Stream:
         has_clocks = running or any(any(tree.walk((TimeAfterDose, LastDose))) for tree in trees)
         read = reached(model.expressions(), {**own.derived, **model.observed})
         observed = [k for k, name in enumerate(own.states, 1) if name in read]
+        self._numbers = {name: k for k, name in enumerate(own.states, 1)}  # as the table's CMT
         if has_clocks or self._timed_states(own) or data.has_ties(observed):
             data.repeat_doses()
         self._columns = {
@@ -88,7 +90,9 @@ class Stream:
         self._parameters = Parameters(model, own, self._occasions())
         self._variables = own.derived
         self._thetas = self._parameters.theta_records()
-        self._equations = self._with_parameters(own, dict.fromkeys(running, TimeAfterDose()))
+        whole = self._with_parameters(own, dict.fromkeys(running, TimeAfterDose()))
+        self._memories = Memories(whole, data, self._names)
+        self._equations = self._memories.equations
         self._code, labels, compartments = self._blocks()
         self.table = data.table(compartments, labels)
 
@@ -141,11 +145,13 @@ class Stream:
         }
         return referenced(model, is_subjects_own, own.derived.keys() - typical)
 
-    def _timed_states(self, own: Description) -> list[int]:
+    def _timed_states(self, own: Description) -> list[str]:
         """Those in which bioavailability acts on a dose with a ``DUR``, so it is no ``RATE``."""
         timed = set(self._data.frame["CMT"][self._data.frame["DUR"] > 0])
-        states = enumerate(own.states.values(), 1)
-        return [k for k, state in states if k in timed and "bioavailability" in state.modifiers]
+        scaled = (
+            name for name, state in own.states.items() if "bioavailability" in state.modifiers
+        )
+        return [name for name in scaled if self._numbers[name] in timed]
 
     def _occasions(self) -> dict[str, tuple[Expression, int]]:
         occasions = {}
@@ -170,7 +176,8 @@ class Stream:
     def _blocks(self) -> tuple[list[list[str]], list[str], dict[int, int]]:
         """The records of code; the columns that observations read; each state's compartment."""
         model, own, data, names = self._model, self._equations, self._data, self._names
-        static = [key for key in static_variables(own) if DV.var() not in self._reach(Name(key))]
+        memories, late = self._memories, {DV.var(), *self._memories.late}
+        static = [key for key in static_variables(own) if late.isdisjoint(self._reach(Name(key)))]
         routine = routine_for(own, {*static, *own.covariates}, bool((data.frame["CMT"] < 0).any()))
         numbers = {name: k for k, name in enumerate(routine.states, 1)}
         rates = {tree.var(): n for n, tree in routine.rates.items() if isinstance(tree, Name)}
@@ -178,7 +185,7 @@ class Stream:
 
         pk = Block(names, own, self._columns)
         roots = [*of_states(own), *(t for each in model.observations for t in each.arguments)]
-        needed = self._reach(*roots).intersection(static)
+        needed = self._reach(*roots, *memories.trees).intersection(static)
         for theta in self._parameters.thetas:
             pk.define(needed & {theta.name}, given)
         pk.define(needed, given | self._parameters.mus)
@@ -204,6 +211,7 @@ class Stream:
         error = block("", "TIME", amounts)
         at_zero, start = block("_ZERO", "0", {}), block("_START", "TIME", {})
         des, dose = block("_DES", "T", amounts), block("_DOSE", "TIME", {})
+        memories.open(pk, error, amounts)
         self._observed = Observations(model.observations, data, error, names)
         for name, tree in routine.rates.items():
             if not isinstance(tree, Name) or pk.known.get(tree.var()) != name:
@@ -215,6 +223,7 @@ class Stream:
                 start.assign(f"A_0({k})", own.states[name].initial)
             if not routine.rates:
                 des.assign(f"DADT({k})", own.states[name].derivative)
+        memories.close(dose, error)
         if not self._parameters.n_etas:
             pk.lines.append(f"{names.fresh('UNUSED')} = ETA(1)")
 
@@ -229,7 +238,7 @@ class Stream:
                 label = f"  COMP=({labels.fresh(name)})" if routine.is_general else ""
                 code[0].append(f"{label} {comment(f'{k}: {name}')}".lstrip(" " * (not label)))
             code += [["$DES", *des.lines]] * bool(des.lines) + [["$ERROR", *error.lines]]
-        compartments = {k: numbers[name] for k, name in enumerate(own.states, 1)}
+        compartments = {self._numbers[name]: k for name, k in numbers.items()}
         return [*code, self._mixture()], self._observed.labels, compartments
 
     def _reach(self, *trees: Expression) -> set[str]:
@@ -237,13 +246,13 @@ class Stream:
 
     def _modifiers(self, name: str) -> dict[str, Expression]:
         own, data = self._equations, self._data
-        k, trees = 1 + list(own.states).index(name), dict(own.states[name].modifiers)
+        k, trees = self._numbers[name], dict(own.states[name].modifiers)
         if not self._reach(*trees.values()).isdisjoint(own.states):
             refuse(f"doses into {name} whose lag, bioavailability or rate reads a state")
         if "zero_order" in trees:
             data.ask_for_durations(k, timed=False)
             trees["duration"] = trees.pop("zero_order")
-        if k in self._timed_states(own):
+        if name in self._timed_states(own):
             data.ask_for_durations(k, timed=True)
             given = data.latest_dose("DUR", k, True)
             trees["duration"] = formula("a if a > 0 else b", a=given, b=trees.get("duration", 1))
@@ -251,10 +260,10 @@ class Stream:
 
     def _clock(self, tree: Expression, suffix: str) -> Expression:
         """``tad`` or ``last_dose``, from columns. A dose's own modifiers count that dose."""
-        frame, states = self._data.frame, list(self._equations.states)
+        frame = self._data.frame
         if suffix in ("_DES", "_DOSE") and frame["SS"][is_dose(frame["EVID"])].any():
             refuse("tad() or last_dose() within the implied doses of a steady state")
-        state = next((1 + states.index(name) for name in names_in(tree)), None)
+        state = next((self._numbers[name] for name in names_in(tree)), None)
         if suffix in ("_ZERO", "_START"):
             return Number(0)
         if isinstance(tree, LastDose):
@@ -278,7 +287,12 @@ class Stream:
         return [f"$CONTR DATA=({', '.join(columns.values())})"] * bool(columns) + lines
 
     def _estimation(self) -> Iterator[str]:
-        name, observed = self._task.settings.method.name, self._observed
+        settings, observed = self._task.settings, self._observed
+        name = settings.method.name
+        # NONMEM's evaluation keeps to the modes that it reaches from 0.
+        is_downhill = (
+            settings.max_iterations == 0 and settings.options.get("highest_modes") is False
+        )
         if name in ("agq", "vem"):
             message = f'NONMEM has no "{name}", so the control stream has importance sampling.'
             warnings.warn(message, stacklevel=4)
@@ -297,8 +311,9 @@ class Stream:
                 step += " NUMERICAL SLOW"
             if not observed.has_epsilon:
                 step = step.replace(" INTERACTION", "") + " -2LL"
-            is_search = "NITER" not in step
-            yield f"$ESTIMATION {step}{' MAXEVAL=9999' * is_search} NOABORT PRINT=5"
+            if "NITER" not in step:
+                step += f" MAXEVAL={0 if is_downhill else 9999}"
+            yield f"$ESTIMATION {step} NOABORT PRINT=5"
 
 
 def _stated(task: Task, theta: Array) -> Model:
