@@ -139,8 +139,10 @@ class Likelihood:
         effects = self.quantities.etas(psi, self.typical(theta, chosen))
         for dim in written.flat.gaussian_dims:
             result[..., dim] = effects[..., names.index(own.dims[dim])]
-        if mixture := self.model.mixture:
-            result[..., own.dims.index(mixture.name)] = psi[..., names.index(mixture.name)]
+        others = (term for term in self.model.terms if term.family not in ("gaussian", "pooled"))
+        same = [name for term in others for name in term.names if name in names]
+        for name in same + ([self.model.mixture.name] if self.model.mixture else []):
+            result[..., own.dims.index(name)] = psi[..., names.index(name)]
         return result
 
     # The population.

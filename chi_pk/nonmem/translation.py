@@ -93,7 +93,7 @@ class Translation:
         residuals = Residuals(variables, population.residuals, population.covariance, states)
         line = stream.first("ERROR" if kinetics else "PRED").lines[0]
         outputs, self.outputs = read_outputs(execution, residuals, flag, line)
-        self.simulated, self.obstacle = execution.simulated, None
+        self.simulated, self.obstacle = [*execution.simulated, *residuals.nonlinear], None
         self._jumps: dict[str, Expression] = {}  # the variables that their events read
         for time, amounts in kinetics.jumps() if kinetics else ():
             self._add_jump(time, amounts)

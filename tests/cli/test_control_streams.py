@@ -138,6 +138,27 @@ def test_a_variable_that_is_undefined_at_a_record_is_nan_there(tmp_path):
     assert_allclose(ratios, [np.nan, 1, 1] * N)
 
 
+@pytest.mark.parametrize("method", ["naive_pooled", "imp"])
+def test_a_windows_listing_runs_by_another_method(method, run, tmp_path):
+    text = "Mon 1 Jan\n" + (run[1] / "run1.lst").read_text()
+    text = text.replace("data.csv", "\n  'my data.csv'")
+    DATA.to_csv(tmp_path / "my data.csv", index=False)
+    (path := tmp_path / "OLD.RES").write_text(text, newline="\r\n")
+    command("run", path, "--method", method, "--out", tmp_path / "elsewhere")
+    folder = tmp_path / "elsewhere" / "OLD-results"
+    assert_allclose(read(folder / "OLD.phi")["ETA(2)"], ETAS * (method == "imp"), atol=0.05)
+    assert chi.read_nonmem(folder / "OLD.ctl").data_path.samefile(tmp_path / "my data.csv")
+    command("compare", folder, run[0], "--no-vpc", "--out", tmp_path / "both.html")
+
+
+def test_unconstrained_etas_are_in_the_phi_file(tmp_path):
+    text = MODEL.replace("0 FIX 2", "1E6 FIX").replace("ETA(2)\n", "ETA(1)\n", 1)
+    text = text.replace("+ ETA(1) + EPS", "+ EPS").replace("$THETA 9", "$THETA 9 FIX")
+    command("run", stream(tmp_path, text + "$EST METHOD=1"))
+    etas = read(tmp_path / "run1-results" / "run1.phi")["ETA(1)"]
+    assert_allclose(etas, DV.mean(axis=1) - 9, atol=1e-3)
+
+
 def test_stale_results_are_refused(tmp_path):
     text = MODEL + "$EST METHOD=0\n$EST METHOD=1\n"
     command("run", path := stream(tmp_path, text, "run1.mod"))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mixed_models import PlainDecay
 
 import chi_pk as chi
 
@@ -232,6 +233,16 @@ def test_components_get_mu_references_and_a_fit_its_estimates(tmp_path):
     assert again.fit().ofv == pytest.approx(fit.ofv, abs=1e-3)
 
 
+def test_heterogeneous_parameters_are_unconstrained_etas(tmp_path):
+    model = chi.EquationModel("y = level + slope * t", outputs=["y"])
+    problem = chi.ProblemModellingController(model, chi.GaussianErrorModel())
+    problem.set_data(study().query("AMT == 0"))
+    problem.set_population_model({"level": chi.HeterogeneousModel()})
+    chi.write_nonmem(fit := problem.fit("focei"), tmp_path / "run1.ctl")
+    again = chi.read_nonmem(tmp_path / "run1.ctl").fit(max_iterations=0)
+    assert again.ofv == pytest.approx(fit.ofv, abs=1e-3)
+
+
 def test_priors_lead_to_the_same_estimates(tmp_path):
     priors = "prior(sd, normal(2, 0.1))\n"
     priors += "b, c ~ random(0.1, 0.01, 0.2, prior=inverse_wishart(5, 0.3, 0, 0.1))\n"
@@ -242,7 +253,7 @@ def test_priors_lead_to_the_same_estimates(tmp_path):
     assert again.ofv == pytest.approx(fit.ofv, abs=0.01)
     assert again.ofv > problem.fit("focei").ofv + 1
     other = problem_of(f"{HEAD}prior(V, lognormal(3, 1))\n{BOLUS}{NORMAL}")
-    with pytest.raises(ValueError, match="cannot state the prior LogNormal of V"):
+    with pytest.raises(ValueError, match="with the prior LogNormal of V"):
         chi.write_nonmem(other.fit("fo", use_prior=True, max_iterations=0), tmp_path / "run1.ctl")
 
 
@@ -281,9 +292,35 @@ def test_only_its_own_files_are_replaced(tmp_path):
     ],
 )
 def test_what_cannot_be_stated_is_refused(text, data, cause, tmp_path):
-    with pytest.raises(ValueError, match=f"NONMEM cannot state .*{cause}"):
+    with pytest.raises(ValueError, match=f"NONMEM can be written with .*{cause}"):
         chi.write_nonmem(problem_of(HEAD + text, study(**data)), tmp_path / "run1.ctl")
     assert not any(tmp_path.iterdir())
+
+
+def test_python_and_networks_are_refused(tmp_path):
+    network = chi.EquationModel("y = nn(t)", outputs=["y"], networks={"nn": chi.MLP(1, 2, 1)})
+    for model, cause in ((PlainDecay(), "written in Python"), (network, "neural network nn")):
+        problem = chi.ProblemModellingController(model, chi.GaussianErrorModel())
+        problem.set_data(study().query("AMT == 0"))
+        with pytest.raises(ValueError, match=cause):
+            chi.write_nonmem(problem, tmp_path / "run1.ctl")
+
+
+def test_long_format_under_the_models_own_regimen(tmp_path):
+    model = LIBRARY.get("one_compartment_first_order")
+    model.set_dosing_regimen(100, start=1, duration=0.5, period=8)
+    data = study().dropna().rename(columns={"TIME": "Time", "DV": "Value"})
+    data = data.assign(Observable="c")[["ID", "Time", "Observable", "Value"]]
+    weights = pd.DataFrame({"ID": [1, 2, 3, 4], "Observable": "Weight", "Value": [1, 2, 3, 4]})
+    problem = chi.ProblemModellingController(model, chi.GaussianErrorModel())
+    covariates = chi.LinearCovariateModel(1, ["Weight"])
+    population = chi.CovariatePopulationModel(chi.LogNormalModel(), covariates)
+    population.set_population_parameters([[0, 0]])
+    problem.set_population_model({"global.clearance": population})
+    observed = {model.outputs()[0]: "c"}
+    problem.set_data(pd.concat([data, weights]), observed, dose_key=None, dose_duration_key=None)
+    slope = next(name for name in problem.get_parameter_names() if "Weight" in name)
+    assert "ADDL" in round_trip(problem, tmp_path, initial={slope: 0.2})
 
 
 def formulas(*leaves):

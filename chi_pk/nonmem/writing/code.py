@@ -57,7 +57,7 @@ _SPELT_OUT = {
 
 
 def refuse(what: str) -> NoReturn:
-    raise ValueError(f"NONMEM cannot state {what}, so no control stream is written.")
+    raise ValueError(f"No control stream for NONMEM can be written with {what}.")
 
 
 def verbatim(text: str) -> Name:

@@ -54,11 +54,16 @@ class Parameters:
         self.blocks: list[set[str]] = []
         self.n_etas = 0
         alike: dict[Matrix, list[Effects]] = {}
-        for own in (own for term in model.terms for own in self._independent(term)):
+        terms = [term for term in model.terms if term.family != "heterogeneous"]
+        for term in (term for term in model.terms if term.family == "heterogeneous"):
+            if terms:
+                refuse(f"the heterogeneous {', '.join(term.names)} beside random effects")
+            self._add_unconstrained(term)
+        for own in (own for term in terms for own in self._independent(term)):
             is_constant = not any(any(names_in(tree)) for row in own.omega for tree in row)
             alike.setdefault(own.omega + ((),) * len(alike) * is_constant, []).append(own)
         uses = Counter(name for omega in alike for name in self._read(omega))
-        means = (_source(t, k) for t in model.terms for k in range(len(t.names)))
+        means = (_source(t, k) for t in terms for k in range(len(t.names)))
         trees = [*equations.expressions(), *model.expressions(), *means]
         uses.update(name for tree in trees for name in names_in(tree))
         # NWPRI's priors are for the first THETAs and blocks.
@@ -85,6 +90,15 @@ class Parameters:
                 f"$THETA {_initial(own, scale)} {comment(own.name + f' ({unit})' * bool(unit))}"
             )
         return lines
+
+    def _add_unconstrained(self, term: Term) -> None:
+        """NONMEM's mark for values of each subject's own. They start at their mean."""
+        values = [self._model.by_name[s].value if isinstance(s, str) else s for s in term.sources]
+        means = np.array(values, dtype=float).reshape(-1, len(term.names)).mean(axis=0)
+        for name, mean in zip(term.names, means, strict=True):
+            self.n_etas += 1
+            self.formulas[name] = sum_of([Number(mean), verbatim(f"ETA({self.n_etas})")])
+            self.omegas.append(f"$OMEGA {number(INFINITE)} FIX {comment(name)}")
 
     def _independent(self, term: Term) -> Iterator[Effects]:
         from scipy.sparse.csgraph import connected_components

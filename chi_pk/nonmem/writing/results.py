@@ -14,6 +14,7 @@ from chi_pk.arrays import Array
 from chi_pk.nonmem.naming import Naming
 from chi_pk.nonmem.run import NonmemRun
 from chi_pk.results.estimates import Estimates
+from chi_pk.results.record_table import record_table
 from chi_pk.results.uncertainty import Inferred
 
 FINAL, NONE = -1_000_000_000, 1e10  # the iteration of the estimates; a standard error that is none
@@ -128,7 +129,8 @@ def _covariance(fit: Estimates, function: Any, matrix: str) -> Array:
 def _individuals(naming: Naming, fit: Estimates) -> tuple[list[str], Iterable[Sequence[Any]]]:
     """The modes, their conditional covariances and the objectives."""
     likelihood, n = fit.likelihood, len(naming.etas)
-    etas, covariances = np.zeros((likelihood.n_ids, n)), np.zeros((likelihood.n_ids, n, n))
+    etas = record_table(fit.individuals, naming.etas, "subject")[naming.etas].to_numpy(float)
+    covariances = np.zeros((likelihood.n_ids, n, n))
     if likelihood.random_dims:
         flat, settings = likelihood.flat, fit.task.settings
         objective = settings.method.objective(fit.task.fitted, **settings.options)
@@ -137,7 +139,6 @@ def _individuals(naming: Naming, fit: Estimates) -> tuple[list[str], Iterable[Se
         inner = factor @ np.linalg.solve(objective.modes(fit.theta).curvature, factor.mT)
         names = [likelihood.quantities.dims[dim] for dim in flat.gaussian_dims]
         places = np.array(list(map(naming.etas.index, names)))
-        etas[:, places] = fit.individuals.effects[:, flat.gaussian_dims]
         covariances[:, places[:, None], places] = inner
     rows, columns = np.tril_indices(n)
     header = ["SUBJECT_NO", "ID", *(f"ETA({k + 1})" for k in range(n))]
