@@ -2,6 +2,7 @@
 
 import operator
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -174,6 +175,10 @@ def read_dataset(stream: Stream, inputs: Inputs, path: Path) -> Dataset:
         texts, name = cells[:, inputs.positions[item]], inputs.column(item)
         if item == "II":
             texts = np.array([str(hours_of(text)) if ":" in text else text for text in texts])
+        if (is_empty := texts == "").all() or (item == "ID" and is_empty.any()):
+            where = "on every row" if is_empty.all() else f"on row {rows[is_empty.argmax()]}"
+            message = f"{source}: {item} is empty {where}. As in NONMEM, that is read as {null:g}."
+            warnings.warn(message, UserWarning, 4)
         values = data.columns[name] = _numbers(texts, null)
         values[np.isin(values, np.array(zeros, dtype=float))] = 0.0
         if np.isnan(values).any():

@@ -370,6 +370,15 @@ def test_an_id_that_returns_is_someone_new_and_our_own_columns_mean_nothing(read
     assert predictions(run).tolist() == [5, 10, -97]
 
 
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(f"{ROWS},,,", "ID is empty on row 8"), ("1 0 1\n1 1 2", "X is empty on every row")],
+)
+def test_a_spreadsheets_empty_row_and_a_missing_column_are_pointed_out(read, data, message):
+    with pytest.warns(UserWarning, match=message):
+        read(pred("Y=THETA(1)+X+EPS(1)"), data)
+
+
 def test_dates_become_hours_with_two_decimals(read):
     text = pred("Y=TIME+EPS(1)", labels="ID DATE=DROP TIME DV")
 
@@ -495,6 +504,7 @@ EDITS = st.tuples(
 )
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(max_examples=300)
 @given(st.lists(EDITS, min_size=1, max_size=2), st.booleans())
 def test_any_text_is_read_or_refused_by_its_place(tmp_path_factory, edits, with_data):
