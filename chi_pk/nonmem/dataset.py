@@ -175,7 +175,8 @@ def read_dataset(stream: Stream, inputs: Inputs, path: Path) -> Dataset:
         texts, name = cells[:, inputs.positions[item]], inputs.column(item)
         if item == "II":
             texts = np.array([str(hours_of(text)) if ":" in text else text for text in texts])
-        if (is_empty := texts == "").all() or (item == "ID" and is_empty.any()):
+        is_empty, is_last = texts == "", inputs.positions[item] == cells.shape[1] - 1
+        if (is_last and is_empty.all()) or (item == "ID" and is_empty.any()):
             where = "on every row" if is_empty.all() else f"on row {rows[is_empty.argmax()]}"
             message = f"{source}: {item} is empty {where}. As in NONMEM, that is read as {null:g}."
             warnings.warn(message, UserWarning, 4)

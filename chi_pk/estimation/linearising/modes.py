@@ -25,6 +25,7 @@ STEEP = 0.1  # a slope in z that a mode seldom has left
 HOLDING = 1e7  # times a dimension's conditional precision
 STEEPER = 0.03  # in J: what the side of a kink with more information must gain to be chosen
 LOST = 1e3
+FLAT = 3.0  # a conditional SD in z from which ln|H| changes within the tolerance of the mode
 SCREENED = (1.5, 5.0, 15.0)  # SDs from the centre
 
 
@@ -64,6 +65,8 @@ def find_modes(cohort: Cohort, guess: Guess) -> Probe:
             guess, first = Guess(z, correction), _probe_roughly(cohort, z, correction)
         z = _approach(cohort, first, guess.correction, NEAR)[0]
     modes = _polished(cohort, z, tolerance, on_average=moved is not None)
+    if moved is None and squares(modes.root).max(initial=0) > FLAT**2:
+        modes = _polished(cohort, modes.z, THERE / 30)
     if len(rows := np.flatnonzero(_is_stalled(cohort, modes))):
         z, holding = modes.z.copy(), np.zeros(cohort.factor.shape)
         z[rows], holding[rows] = _on_edges(cohort.select(rows), z[rows])
