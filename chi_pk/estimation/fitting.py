@@ -73,7 +73,8 @@ def prepared(
         likelihood, covariances = _without_variability(likelihood, settings), {}
         theta = np.array([values.get(name, np.nan) for name in likelihood.names])
         ends = {name: pair for name, pair in ends.items() if name in likelihood.names}
-    rel_tol = POPULATION_REL_TOL if likelihood.random_dims and not method.by_subject else None
+    is_coarse = likelihood.random_dims and model.dynamics.description and not method.by_subject
+    rel_tol = POPULATION_REL_TOL if is_coarse else None
     task = Task.of(likelihood, replace(settings, bounds=ends, rel_tol=rel_tol))
     return task, completed_start(task, theta, covariances)
 

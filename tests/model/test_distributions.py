@@ -53,7 +53,8 @@ CASES = {
     ),
     "event": (st.tuples(SPREAD), lambda rise: table([0, 2], [np.exp(-rise), -np.expm1(-rise)])),
 }
-each = pytest.mark.parametrize("name", [name for name in DISTRIBUTIONS if name != "log_density"])
+FORMULAS = ("log_density", "log_probability")  # The user gives these, so SciPy has none.
+each = pytest.mark.parametrize("name", [name for name in DISTRIBUTIONS if name not in FORMULAS])
 
 
 def case(name, data):
