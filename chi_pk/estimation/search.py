@@ -233,7 +233,7 @@ def estimate(
     if is_watched:
         is_long = len(monitor.history) > LONG * (PATIENCE + len(start))
         result.slow = is_long and (converged or max_iterations is None)
-        result.slow |= search.is_on_ridge(point) if converged else outcome.end is End.STUCK
+        result.slow |= converged and search.is_on_ridge(point)
         # Singular matrices of each rank have minima of their own.
         roles = zip(likelihood.names, likelihood.flat.roles, strict=True)
         is_singular = any(r.kind == "correlation" and n in result.on_boundary for n, r in roles)

@@ -86,7 +86,11 @@ def test_a_signal_keeps_the_draws_of_chains_that_run_in_c(monkeypatch):
 
     blocks, whole = itertools.count(), problem_of().sample(100, 4, seed=1)
     monkeypatch.setattr("chi_pk.sampling.nuts.Progress.update", update)
-    part = problem_of().sample(100, 4, seed=1)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    try:
+        part = problem_of().sample(100, 4, seed=1)
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert 10 < part.sizes["draw"] <= 60
     xr.testing.assert_equal(part, whole.isel(draw=slice(part.sizes["draw"])))
 
