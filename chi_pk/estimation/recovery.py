@@ -96,7 +96,8 @@ class Recovery:
         result = self._across_jumps(
             self._released(result.theta, result) if result.loose else result
         )
-        return self._afresh(result, start) if result.slow and not first.slow else result
+        is_stuck = result.slow or (not result.converged and self._limit is None)
+        return self._afresh(result, start) if is_stuck and not first.slow else result
 
     def _settled(self, end: Estimate) -> Estimate:
         """Among jumps each search ends elsewhere, so go on until a restart gains nothing."""
