@@ -16,7 +16,7 @@ from chi_pk.numerics.crests import ways_off
 from chi_pk.numerics.matrices import squares, times
 from chi_pk.numerics.outcome import End, Outcome
 from chi_pk.numerics.quadratic import Point, Quadratic
-from chi_pk.numerics.roughness import across_ties, lower_among, places_along
+from chi_pk.numerics.roughness import across_ties, along_ties, lower_among, places_along
 from chi_pk.numerics.trust_region import LONG, PATIENCE, minimise
 
 MAX_ITERATIONS = 1000
@@ -133,6 +133,8 @@ class Search:
             units = np.diag(np.minimum(model.errors, model.scale))
             xs = np.vstack([xs, places_along(self, point, units)])
         if len(xs) and (lower := lower_among(self, point, xs)):
+            yield lower
+        if found and (lower := along_ties(self, point, drops, gaps)):
             yield lower
 
     def _evaluate(self, xs: Array, near: Point | None) -> tuple[Array, Array, Evaluation]:

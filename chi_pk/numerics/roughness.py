@@ -16,6 +16,7 @@ FINE = 0.05  # The last searches go on for this much, so that no neighbour is lo
 POLLED, DOWNHILL = (0.2, -0.2), (0.9, 0.4, 0.15, 0.05)  # standard errors
 AFAR = (0.1, 0.25, 0.5, 1.0, 1.7)
 OVERSHOOTS, MOST_TIES = (1.05, 1.4, 2.0), 4
+CLEARANCE, SHORTENED = 0.01, (1.0, 0.5, 0.2)  # of a gap; of a step along walls
 MAX_ROUNDS, VERIFIED = 20, 2
 NEIGHBOURHOOD = 1.0  # standard errors
 BALANCED = 0.25  # in -2 log L: the most that the shortest mixed gradient may promise
@@ -101,6 +102,35 @@ def across_ties(
             ).value < point.value - RESOLUTION:
                 yield other
                 break
+
+
+def along_ties(
+    landscape: Landscape, point: Point, jumps: tuple[Array, Array], gaps: tuple[Array, Array]
+) -> Point | None:
+    """A lower point on the way to the best one that keeps open each gap whose jump is upwards."""
+    from scipy.optimize import nnls
+
+    to_x = _standardised(Quadratic(landscape, point, landscape.expected_hessian(point)))[0]
+    if not (is_wall := jumps[0] > RESOLUTION).any():
+        return None
+    # The nearest point to the quadratic's minimum within the walls (Lawson and Hanson's LDP).
+    free, walls = -0.5 * to_x @ point.gradient, gaps[1][is_wall] @ to_x.T
+    system = np.vstack([walls.T, CLEARANCE - gaps[0][is_wall] - walls @ free])
+    if not np.isfinite(system).all():
+        return None
+    target = np.eye(len(system))[-1]
+    rest = system @ nnls(system, target)[0] - target
+    step = np.nan_to_num(free - rest[:-1] / rest[-1]) @ to_x
+    for share in SHORTENED:
+        trial = landscape.at(
+            np.clip(point.x + share * step, landscape.lower, landscape.upper), point
+        )
+        if (
+            trial.value < point.value - FINE
+            and (trial := landscape.verified(trial)).value < point.value - FINE
+        ):
+            return trial
+    return None
 
 
 def _standardised(model: Quadratic) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from chi_pk.numerics.outcome import End
 from chi_pk.numerics.quadratic import Point
+from chi_pk.numerics.roughness import CLEARANCE, along_ties
 from chi_pk.numerics.trust_region import minimise
 
 
@@ -79,3 +80,14 @@ def test_a_kink_is_reached_though_the_objective_flattens_beyond_it():
 
     outcome = Walled(2 * np.eye(2), np.array([-2.0, 0]), [], []).searched(np.array([0.1, 1.0]))
     assert outcome.point.value == pytest.approx(4, abs=2e-3)
+
+
+def test_a_step_along_a_wall_leads_to_the_lowest_point_beside_it():
+    class Round(Hinged):
+        def expected_hessian(self, point):
+            return self.hessian
+
+    landscape = Round(2000 * np.eye(2), np.array([0.1, 0.1]), [], [])
+    jumps, gaps = (np.ones(1), np.zeros((1, 2))), (np.full(1, 0.02), np.array([[-1.0, 0.0]]))
+    found = along_ties(landscape, landscape.at(np.zeros(2)), jumps, gaps)
+    assert_allclose(found.x, [0.02 - CLEARANCE, 0.1], atol=1e-4)
