@@ -132,7 +132,8 @@ def demo(ctx: click.Context, out: Path, seed: int) -> None:
 
     result = run_demo(out, seed)
     click.echo(result.table.to_string())
-    click.echo(f"\nPosterior: {result.posterior_path}\nPlots:     {result.page_path}")
+    click.echo("\nThe saved posterior has the scales of its priors: CL is exp(Log mean CL).")
+    click.echo(f"Posterior: {result.posterior_path}\nPlots:     {result.page_path}")
     for finding in result.verdict.findings:
         click.echo(f"Warning: {finding}", err=True)
     if not result.verdict.converged:

@@ -19,7 +19,8 @@ def test_the_demo_gives_the_posterior_and_keeps_earlier_results(tmp_path):
     result = run("demo", "--out", tmp_path)
     assert result.exit_code == 0, result.output
     assert "Omega CL" in result.stdout
-    assert "Log mean" not in result.stdout
+    table, files = result.stdout.split("\n\n")
+    assert "Log mean" not in table and "CL is exp(Log mean CL)" in files
     assert "theophylline-2.nc" in result.stdout
     assert (tmp_path / "theophylline.html").read_text() == "mine"
     assert "Subject 12" in (tmp_path / "theophylline-2.html").read_text(encoding="utf-8")
