@@ -108,11 +108,11 @@ def along_ties(
     landscape: Landscape, point: Point, jumps: tuple[Array, Array], gaps: tuple[Array, Array]
 ) -> Point | None:
     """A lower point on the way to the best one that keeps open each gap whose jump is upwards."""
+    if not (is_wall := jumps[0] > RESOLUTION).any():
+        return None
     from scipy.optimize import nnls
 
     to_x = _standardised(Quadratic(landscape, point, landscape.expected_hessian(point)))[0]
-    if not (is_wall := jumps[0] > RESOLUTION).any():
-        return None
     # The nearest point to the quadratic's minimum within the walls (Lawson and Hanson's LDP).
     free, walls = -0.5 * to_x @ point.gradient, gaps[1][is_wall] @ to_x.T
     system = np.vstack([walls.T, CLEARANCE - gaps[0][is_wall] - walls @ free])
